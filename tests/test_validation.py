@@ -84,7 +84,7 @@ def test_as_many_folds_as_rows_is_leave_one_out(front):
 
 
 def fold_sizes(frame, **options):
-    return duckreg.moments(frame, "y", folds=10, **options)._summary.sums.cells[3][:10, KEPT]
+    return duckreg.moments(frame, "y", folds=10, **options)._summary.sums.cells.counts[:10, KEPT]
 
 
 def test_folds_are_near_equal_and_spread_copies():

@@ -32,7 +32,7 @@ class Chunk:
     def rows(self, order: np.ndarray = IN_ORDER) -> block.Rows:
         """The kernels' argument, with scratch space for one thread."""
         space = block.scratch(len(self.buffers.columns), len(self.codes) + self.imputed)
-        return self.buffers.columns, self.codes, self.skip, order, self.imputed, space
+        return block.Rows(self.buffers.columns, self.codes, self.skip, order, self.imputed, space)
 
     def group_ids(self) -> np.ndarray:
         return np.zeros(self.size, np.int32) if self.groups is None else self.groups

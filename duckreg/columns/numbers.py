@@ -21,6 +21,12 @@ class Buffers(NamedTuple):
     columns: np.ndarray
     owner: object
 
+    def with_weights(self, weights: np.ndarray) -> "Buffers":
+        """The same numbers under other weights, given as doubles."""
+        columns = self.columns.copy()
+        columns[0] = arrow.View(arrow.FLOAT64, weights.ctypes.data, validity=0, first=0)
+        return Buffers(columns, (self.owner, weights))
+
 
 class Numbers:
     """Reads the named columns of batches that share a schema. A name of None stays absent."""
@@ -57,7 +63,7 @@ class Numbers:
             name = batch.schema.field(position).name
             batch = batch.set_column(position, name, batch.column(position).cast(kind))
         _, capsule = batch.__arrow_c_array__()
-        columns = np.zeros((len(self._names), arrow.WORDS), np.int64)
+        columns = arrow.new_views(len(self._names))
         address = _capsule_address(capsule, b"arrow_array")
         arrow.describe(address, self._positions, self._codes, columns)
         return Buffers(columns, capsule)

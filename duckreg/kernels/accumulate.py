@@ -4,11 +4,13 @@ A long run is first summed in plain doubles. If the result is well conditioned i
 otherwise the run, still at hand, is summed again exactly.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 from numba.extending import register_jitable
 
 from duckreg.kernels import gram
-from duckreg.kernels.arrow import WORDS, prefetch_rows
+from duckreg.kernels.arrow import prefetch_rows, view_at
 from duckreg.kernels.block import (
     ROWS,
     STRIDE,
@@ -33,12 +35,24 @@ PLAIN, EXACT, SPARSE = range(3)
 # Runs this short are scattered over memory, so the next one is fetched during this one.
 _SHORT_RUN = 128
 
-# (high, low, shift, counts, gaps); see `duckreg.summaries.sums.Sums`
-Cells = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]
+
+class Cells(NamedTuple):
+    """The arrays of a `duckreg.summaries.sums.Sums`, each with one row per cell."""
+
+    high: np.ndarray  # a packed triangle of sums of products
+    low: np.ndarray  # what rounding took from them
+    shift: np.ndarray  # subtracted from each number; NaN until it has had a value
+    counts: np.ndarray  # by KEPT, SEEN, LOG_WEIGHT and ROUTE
+    gaps: np.ndarray  # for pairwise correlation only
 
 
-def workspace(width: int) -> tuple[np.ndarray, np.ndarray]:
-    return np.empty(gram.tile_space(width)), np.empty(gram.check_space(width))
+class Workspace(NamedTuple):
+    tiles: np.ndarray
+    check: np.ndarray
+
+
+def workspace(width: int) -> Workspace:
+    return Workspace(np.empty(gram.tile_space(width)), np.empty(gram.check_space(width)))
 
 
 @register_jitable
@@ -127,12 +141,12 @@ def accumulate(
     first_cell: int,
     cells: Cells,
     faults: np.ndarray,
-    work: tuple[np.ndarray, np.ndarray],
+    work: Workspace,
 ) -> None:
     """Add rows starts[k]…starts[k + 1] to cell first_cell + k, for every k."""
     block, tally = open_block(rows), pointer(faults)
     highs, lows, shifts, all_counts, gaps = cells
-    tiles, check, width = pointer(work[0]), pointer(work[1]), block.width
+    tiles, check, width = pointer(work.tiles), pointer(work.check), block.width
     shortest, span = shortest_plain_run(width), ROWS * max(64, width // 8)
     for run in range(len(starts) - 1):
         cell, start = first_cell + run, starts[run]
@@ -143,14 +157,12 @@ def accumulate(
         if block.gather and starts[run + 1] - start <= _SHORT_RUN and run + 2 < len(starts):
             coming = min(starts[run + 2] - starts[run + 1], _SHORT_RUN)
             for j in range(width):
-                prefetch_rows(
-                    at(block.columns, j * WORDS), at(block.order, starts[run + 1]), coming
-                )
+                prefetch_rows(view_at(block.columns, j), at(block.order, starts[run + 1]), coming)
         while start < starts[run + 1]:
             stop = start + span if start + 2 * span < starts[run + 1] else starts[run + 1]
             long = stop - start >= shortest
             if long and counts[ROUTE] == PLAIN:
-                _clear(tiles, len(work[0]))
+                _clear(tiles, len(work.tiles))
                 kept, logs = _try_plain(block, start, stop, shift, tally, tiles)
                 if kept >= 0 and _accept(tiles, width, check, high, low):
                     counts[KEPT] += kept
@@ -170,21 +182,19 @@ def accumulate(
                     if gaps.shape[1] > 0:
                         _add_gaps(block, count, at(pointer(gaps), cell * gaps.shape[1]))
             if long and counts[ROUTE] != SPARSE:
-                _clear(tiles, len(work[0]))
+                _clear(tiles, len(work.tiles))
                 counts[ROUTE] = PLAIN if gram.well_conditioned(tiles, high, width, check) else EXACT
             start = stop
 
 
 @kernel
-def accept_product(
-    matrix: np.ndarray, high: np.ndarray, low: np.ndarray, work: tuple[np.ndarray, np.ndarray]
-) -> bool:
+def accept_product(matrix: np.ndarray, high: np.ndarray, low: np.ndarray, work: Workspace) -> bool:
     """Add a Gram matrix from another kernel to a cell, if it passes the same check."""
-    tiles = pointer(work[0])
+    tiles = pointer(work.tiles)
     for i in range(len(matrix)):
         for j in range(i + 1):
             tiles[gram.tiled(i, j)] = matrix[i, j]
-    return _accept(tiles, len(matrix), pointer(work[1]), pointer(high), pointer(low))
+    return _accept(tiles, len(matrix), pointer(work.check), pointer(high), pointer(low))
 
 
 @kernel

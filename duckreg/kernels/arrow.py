@@ -1,41 +1,71 @@
 """Read Arrow columns in place, as doubles less a shift. NULL becomes NaN."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from duckreg.kernels.jit import Pointer, kernel, routine
-from duckreg.kernels.simd import at, prefetch, typed
+from duckreg.kernels.simd import at, pointer, prefetch, typed
 
 (ABSENT, NULL, BIT, FLOAT64, FLOAT32, INT8, UINT8, INT16, UINT16, INT32, UINT32) = range(11)
 (DAYS, INT64, UINT64, TICKS, INT128, UINT128) = range(11, 17)
 
 _BITS = np.array([0, 0, 1, 64, 32, 8, 8, 16, 16, 32, 32, 32, 64, 64, 64, 128, 128])
 
-# A column is described by five words: storage, data address, validity address, first row, bits.
-WORDS = 5
+# Words of an ArrowArray.
+_NULL_COUNT, _OFFSET, _BUFFERS, _CHILDREN = 1, 2, 5, 6
 
 _LOW_BITS = 0xFFFFFFFF
 _WORD = 2.0**32
+
+
+class View(NamedTuple):
+    """Where a column lies. A table of views is an array with one row of these words for each."""
+
+    storage: int
+    data: int
+    validity: int  # 0 if no value is NULL
+    first: int
+
+
+_WORDS = len(View._fields)
+
+
+def new_views(count: int) -> np.ndarray:
+    """All absent."""
+    return np.zeros((count, _WORDS), np.int64)
+
+
+@routine
+def view_at(views: Pointer, j: int) -> View:
+    words = at(views, j * _WORDS)
+    return View(words[0], words[1], words[2], words[3])
+
+
+@routine
+def set_view(views: Pointer, j: int, view: View) -> None:
+    words = at(views, j * _WORDS)
+    words[0], words[1], words[2], words[3] = view
 
 
 @kernel
 def describe(address: int, positions: np.ndarray, storage: np.ndarray, out: np.ndarray) -> None:
     """Find the buffers of some children of a struct in the Arrow C data interface."""
     parent = typed(address, np.int64)
-    children = typed(parent[6], np.int64)
+    children = typed(parent[_CHILDREN], np.int64)
     for j in range(len(positions)):
-        out[j, 0] = storage[j]
+        data = validity = first = 0
         if storage[j] > NULL:
             child = typed(children[positions[j]], np.int64)
-            buffers = typed(child[5], np.int64)
-            out[j, 1] = buffers[1]
-            out[j, 2] = buffers[0] if child[1] != 0 else 0
-            out[j, 3] = parent[2] + child[2]
-            out[j, 4] = _BITS[storage[j]]
+            buffers = typed(child[_BUFFERS], np.int64)
+            data, validity = buffers[1], buffers[0] if child[_NULL_COUNT] != 0 else 0
+            first = parent[_OFFSET] + child[_OFFSET]
+        set_view(pointer(out), j, View(storage[j], data, validity, first))
 
 
 @routine
-def prefetch_rows(column: Pointer, rows: Pointer, count: int) -> None:
-    data, first, bits = typed(column[1], np.uint8), column[3], column[4]
+def prefetch_rows(column: View, rows: Pointer, count: int) -> None:
+    data, first, bits = typed(column.data, np.uint8), column.first, _BITS[column.storage]
     for i in range(count if bits else 0):
         prefetch(data, (first + rows[i]) * bits >> 3)
 
@@ -64,7 +94,7 @@ def _copy(
 
 @routine
 def read_column(
-    column: Pointer,
+    column: View,
     start: int,
     order: Pointer,
     gather: bool,
@@ -73,8 +103,8 @@ def read_column(
     out: Pointer,
 ) -> None:
     """Rows start… of a column, or with `gather` the rows order[start…]."""
-    storage, data = column[0], column[1]
-    first, rows = column[3] + (0 if gather else start), at(order, start)
+    storage, data = column.storage, column.data
+    first, rows = column.first + (0 if gather else start), at(order, start)
     if storage == FLOAT64:
         _copy(at(typed(data, np.float64), first), rows, gather, count, shift, out)
     elif storage == FLOAT32:
@@ -96,8 +126,8 @@ def read_column(
         _read_rare(storage, data, first, rows, gather, count, shift, out)
     if storage in (DAYS, TICKS):
         _mark_infinite(storage, data, first, rows, gather, count, out)
-    if column[2] != 0:
-        _mark_nulls(column[2], first, rows, gather, count, out)
+    if column.validity != 0:
+        _mark_nulls(column.validity, first, rows, gather, count, out)
 
 
 @routine

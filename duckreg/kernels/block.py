@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from duckreg.kernels.arrow import ABSENT, WORDS, read_column
+from duckreg.kernels.arrow import ABSENT, read_column, view_at
 from duckreg.kernels.jit import Pointer, kernel, routine
 from duckreg.kernels.simd import LANES, at, fma, load, pointer, splat, store, total, typed
 
@@ -19,12 +19,21 @@ STRIDE = ROWS + 8  # a power of two would put every column in the same cache set
 # Rows of the fault tally, which has one entry per column.
 MISSING, INFINITE, NEGATIVE = range(3)
 
-# (columns, level slots by row, rows to skip, row order, number of imputed columns, scratch)
-Rows = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, int, np.ndarray]
+
+class Rows(NamedTuple):
+    """The rows that a kernel reads, and one thread's space to pack them in."""
+
+    columns: np.ndarray  # a table of views: the weights, then the numbers
+    codes: np.ndarray  # [categories, rows]: each row's slot
+    skip: np.ndarray  # rows to drop; empty if there are none
+    order: np.ndarray  # empty to take the rows as they lie
+    imputed: int
+    space: np.ndarray
 
 
 class Block(NamedTuple):
     columns: Pointer
+    weighted: bool
     width: int
     imputed: int
     codes: Pointer
@@ -55,12 +64,12 @@ def round_up(count: int, multiple: int) -> int:
 @routine
 def open_block(rows: Rows) -> Block:
     columns, codes, skip, order, imputed, space = rows
-    width = len(columns)
+    width, weighted = len(columns), view_at(pointer(columns), 0).storage != ABSENT
     squares = at(pointer(space), (width + 3) * STRIDE)
     unused_faults = typed(at(squares, width + 3), np.int64)
     slot_counts = at(unused_faults, 3 * width)
     return Block(
-        pointer(columns), width, imputed, pointer(codes), codes.shape[0], codes.shape[1],
+        pointer(columns), weighted, width, imputed, pointer(codes), codes.shape[0], codes.shape[1],
         typed(pointer(skip), np.uint8), len(skip) > 0, pointer(order), len(order) > 0,
         pointer(space), squares, unused_faults, slot_counts, at(slot_counts, ROWS),
     )  # fmt: skip
@@ -92,11 +101,11 @@ def _sum_squares(column: Pointer, count: int) -> Any:
 @routine
 def _read_weights(block: Block, start: int, count: int, faults: Pointer) -> None:
     roots = block.values
-    if block.columns[0] == ABSENT:
+    if not block.weighted:
         for i in range(0, count, LANES):
             store(roots, i, splat(1.0))
     else:
-        read_column(block.columns, start, block.order, block.gather, count, 0.0, roots)
+        read_column(view_at(block.columns, 0), start, block.order, block.gather, count, 0.0, roots)
         for i in range(count):
             weight = roots[i]
             roots[i] = math.sqrt(weight) if 0 < weight < np.inf else 0.0
@@ -124,10 +133,10 @@ def _drop_gaps(block: Block, j: int, count: int, faults: Pointer) -> None:
 def read(block: Block, start: int, count: int, shift: Pointer, faults: Pointer) -> bool:
     """Fill the block, gaps as NaN. True if its numbers need no weighting or cleaning."""
     _read_weights(block, start, count, faults)
-    plain = block.columns[0] == ABSENT and not block.skips
+    plain = not block.weighted and not block.skips
     for j in range(1, block.width):
         column, origin = at(block.values, j * STRIDE), 0.0 if math.isnan(shift[j]) else shift[j]
-        source = at(block.columns, j * WORDS)
+        source = view_at(block.columns, j)
         read_column(source, start, block.order, block.gather, count, origin, column)
         store(column, count, splat(0.0))
     for j in range(1, block.width):
@@ -207,7 +216,7 @@ def pack(block: Block, start: int, count: int, shift: Pointer, faults: Pointer) 
 
 @routine
 def log_weight(block: Block, count: int) -> float:
-    if block.columns[0] == ABSENT:
+    if not block.weighted:
         return 0.0
     logs, product = 0.0, 1.0
     for i in range(count):

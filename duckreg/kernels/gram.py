@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from duckreg.kernels.arrow import FLOAT64, WORDS
+from duckreg.kernels.arrow import FLOAT64, view_at
 from duckreg.kernels.block import ROWS, STRIDE, Block, round_up
 from duckreg.kernels.double_double import add_into, packed
 from duckreg.kernels.jit import Pointer, routine
@@ -55,9 +55,10 @@ def _tile(a: Pointer, b: Pointer, stride: int, count: int, ahead: Pointer, out: 
 @routine
 def _next_rows(block: Block, j: int, start: int) -> Pointer:
     """Where column j's next block will come from, so that memory works while we multiply."""
-    column = at(block.columns, j * WORDS)
-    if j < block.width and not block.gather and column[0] == FLOAT64:
-        return at(typed(column[1], np.float64), column[3] + start + ROWS)
+    if j < block.width and not block.gather:
+        column = view_at(block.columns, j)
+        if column.storage == FLOAT64:
+            return at(typed(column.data, np.float64), column.first + start + ROWS)
     return block.values
 
 

@@ -4,6 +4,8 @@ A window is the tail of a *front* stretch, whose tails are all summed in advance
 stretch that grows row by row. So an outlier leaves no trace once it is out of the window.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from duckreg.kernels.accumulate import Cells
@@ -14,8 +16,14 @@ from duckreg.kernels.simd import at, pointer
 # A window whose columns each keep this share of their squares is solved here, in doubles.
 _EASY = 1e-4
 
-# (rows [n, width] with the root weight first, times in half-lives or none, starts, ends)
-Windows = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
+
+class Timeline(NamedTuple):
+    """Rows in order, and the window that ends at each."""
+
+    rows: np.ndarray  # [n, width], the root of the weight first
+    times: np.ndarray  # in half-lives; empty without decay
+    starts: np.ndarray
+    ends: np.ndarray
 
 
 @routine
@@ -87,7 +95,7 @@ def _solve(
 
 @kernel
 def slide(
-    windows: Windows,
+    timeline: Timeline,
     chosen: np.ndarray,
     intercept: bool,
     ridge: np.ndarray,
@@ -101,8 +109,8 @@ def slide(
     Given cells, sum window chosen[k] exactly into cell k instead. `work` has a row for each row of
     the longest window and four more.
     """
-    rows, times, starts, ends = windows
-    width, exact, decays = rows.shape[1], len(cells[0]) > 0, len(times) > 0
+    rows, times, starts, ends = timeline
+    width, exact, decays = rows.shape[1], len(cells.high) > 0, len(times) > 0
     size, stride = width * (width + 1) // 2, work.shape[1]
     shift, z, sums = pointer(work), at(pointer(work), width), at(pointer(work), stride)
     back, tails = at(sums, stride), at(sums, 2 * stride)
@@ -129,11 +137,11 @@ def slide(
         if exact:
             for entry in range(size):
                 high, rest = scale(tail[entry], tail[size + entry], decay)
-                cells[0][k, entry], cells[1][k, entry] = add(
+                cells.high[k, entry], cells.low[k, entry] = add(
                     high, rest, back[entry], back[size + entry]
                 )
             for j in range(width):
-                cells[2][k, j] = shift[j]
+                cells.shift[k, j] = shift[j]
         else:
             for entry in range(size):
                 sums[entry] = decay * tail[entry] + back[entry]

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from duckreg.kernels.arrow import WORDS, read_column
+from duckreg.kernels.arrow import read_column, view_at
 from duckreg.kernels.block import ROWS, STRIDE, Block, Rows, open_block, pack, slots_of, source_row
 from duckreg.kernels.jit import Pointer, kernel, routine
 from duckreg.kernels.simd import at, pointer
@@ -31,7 +31,7 @@ def add_numbers(
     for first in range(start, stop, len(values)):
         count, sums = min(len(values), stop - first), at(pointer(out), first)
         for j in range(len(columns)):
-            source = at(pointer(columns), j * WORDS)
+            source = view_at(pointer(columns), j)
             read_column(source, first, pointer(groups), gather, count, 0.0, column)
             if divisors[j] != 1:
                 for i in range(count):

@@ -47,10 +47,10 @@ def _moved(
     cells: Cells, cell: int, slots: int, imputed: int, moves: Pointer, work: np.ndarray
 ) -> tuple[Pointer, Pointer]:
     """A copy of a cell in which column j gains moves[j], and its gaps moves[slots + j] more."""
-    width, size = cells[2].shape[1], slots * (slots + 1) // 2
+    width, size = cells.shift.shape[1], slots * (slots + 1) // 2
     high, low = pointer(work), at(pointer(work), work.shape[1])
     for k in range(size):
-        high[k], low[k] = cells[0][cell, k], cells[1][cell, k]
+        high[k], low[k] = cells.high[cell, k], cells.low[cell, k]
     for j in range(1, imputed + 1):
         if high[packed(width + j - 1, width + j - 1)] > 0:
             _add_column(high, low, slots, j, width + j - 1, moves[slots + j])
@@ -89,10 +89,10 @@ def locate(
     cells: Cells, chosen: np.ndarray, pick: np.ndarray, imputed: int, out: np.ndarray
 ) -> None:
     """For each picked slot, out[0…2] get its mean and its squares about the mean and the shift."""
-    width = cells[2].shape[1]
+    width = cells.shift.shape[1]
     for b in range(len(chosen)):
-        high = at(pointer(cells[0]), chosen[b] * cells[0].shape[1])
-        low = at(pointer(cells[1]), chosen[b] * cells[0].shape[1])
+        high = at(pointer(cells.high), chosen[b] * cells.high.shape[1])
+        low = at(pointer(cells.low), chosen[b] * cells.high.shape[1])
         for k in range(len(pick)):
             j, first = pick[k], packed(pick[k], pick[k]) - pick[k]
             weight, total, square = (
@@ -146,10 +146,10 @@ def project(
 
 @routine
 def _merge_gaps(source: Cells, cell: int, moves: Pointer, into: Pointer) -> None:
-    width = source[2].shape[1]
-    size, gaps = width - 1, at(pointer(source[4]), cell * source[4].shape[1])
-    high = at(pointer(source[0]), cell * source[0].shape[1])
-    low = at(pointer(source[1]), cell * source[0].shape[1])
+    width = source.shift.shape[1]
+    size, gaps = width - 1, at(pointer(source.gaps), cell * source.gaps.shape[1])
+    high = at(pointer(source.high), cell * source.high.shape[1])
+    low = at(pointer(source.low), cell * source.high.shape[1])
     for lacking in range(size):
         slot = width + lacking
         for j in range(size):
@@ -173,48 +173,48 @@ def merge(
     work: np.ndarray,
 ) -> None:
     """Add source cell chosen[k] to target cell places[k], in order; slot s goes to slot_map[s]."""
-    slots, width = len(slot_map), source[2].shape[1]
+    slots, width = len(slot_map), source.shift.shape[1]
     moves = at(pointer(work), 2 * work.shape[1])
     for k in range(len(chosen)):
         cell, place = chosen[k], places[k]
-        target[3][place, SEEN] += source[3][cell, SEEN]
-        if source[3][cell, KEPT] == 0:
+        target.counts[place, SEEN] += source.counts[cell, SEEN]
+        if source.counts[cell, KEPT] == 0:
             continue
-        target[3][place, KEPT] += source[3][cell, KEPT]
-        target[3][place, LOG_WEIGHT] += source[3][cell, LOG_WEIGHT]
-        target[3][place, ROUTE] = SPARSE
+        target.counts[place, KEPT] += source.counts[cell, KEPT]
+        target.counts[place, LOG_WEIGHT] += source.counts[cell, LOG_WEIGHT]
+        target.counts[place, ROUTE] = SPARSE
         for j in range(1, width):
-            if math.isnan(target[2][place, j]):
-                target[2][place, j] = source[2][cell, j]
-            move = source[2][cell, j] - target[2][place, j]
+            if math.isnan(target.shift[place, j]):
+                target.shift[place, j] = source.shift[cell, j]
+            move = source.shift[cell, j] - target.shift[place, j]
             moves[j] = 0.0 if math.isnan(move) else move
             moves[slots + j] = -moves[j]
         high, low = _moved(source, cell, slots, imputed, moves, work)
-        into = at(pointer(target[0]), place * target[0].shape[1])
-        into_low = at(pointer(target[1]), place * target[0].shape[1])
+        into = at(pointer(target.high), place * target.high.shape[1])
+        into_low = at(pointer(target.low), place * target.high.shape[1])
         for i in range(slots):
             for j in range(i + 1):
                 value, rest = _entry(high, low, i, j)
                 add_into(into, into_low, packed(slot_map[i], slot_map[j]), value, rest)
-        if source[4].shape[1] > 0:
-            _merge_gaps(source, cell, moves, at(pointer(target[4]), place * target[4].shape[1]))
+        if source.gaps.shape[1] > 0:
+            _merge_gaps(source, cell, moves, at(pointer(target.gaps), place * target.gaps.shape[1]))
 
 
 @kernel
 def pairwise(cells: Cells, chosen: np.ndarray, out: np.ndarray) -> None:
     """Over the rows that have both i and j: out[0…3] = rows, weight, squares of i, products."""
-    width = cells[2].shape[1]
+    width = cells.shift.shape[1]
     size = width - 1
     for b in range(len(chosen)):
-        high = at(pointer(cells[0]), chosen[b] * cells[0].shape[1])
-        low = at(pointer(cells[1]), chosen[b] * cells[0].shape[1])
-        gaps = at(pointer(cells[4]), chosen[b] * cells[4].shape[1])
+        high = at(pointer(cells.high), chosen[b] * cells.high.shape[1])
+        low = at(pointer(cells.low), chosen[b] * cells.high.shape[1])
+        gaps = at(pointer(cells.gaps), chosen[b] * cells.gaps.shape[1])
         rows = at(gaps, 2 * size * size)
         for i in range(size):
             for j in range(size):
                 no_i, no_j, k = width + i, width + j, j * size + i
                 lacking = rows[i * size + i] + rows[j * size + j] - rows[k]
-                out[0, b, i, j] = cells[3][chosen[b], KEPT] - lacking
+                out[0, b, i, j] = cells.counts[chosen[b], KEPT] - lacking
                 if out[0, b, i, j] == 0:
                     continue
                 only_j = _less(_entry(high, low, no_j, no_j), _entry(high, low, no_i, no_j))

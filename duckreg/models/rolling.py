@@ -18,8 +18,8 @@ from duckreg.request.functions import FUNCTIONS
 from duckreg.request.parse import Request, parse
 from duckreg.runtime import Runtime
 from duckreg.summaries.design import BATCH_VALUES
-from duckreg.summaries.sums import Sums, triangle
-from duckreg.summaries.tall import Cells
+from duckreg.summaries.sums import Sums, packed_size
+from duckreg.summaries.tall import TermSums
 from duckreg.summaries.terms import Terms
 
 
@@ -70,7 +70,7 @@ class Rolling:
     ) -> np.ndarray:
         """[rows, 1 + P]"""
         layout, runtime, options = self._layout, self._runtime, self._options
-        divisors, size = self._encoder.numbers.divisors, triangle(layout.width)
+        divisors, size = self._encoder.numbers.divisors, packed_size(layout.width)
         longest = int((windows.ends - windows.starts)[wanted].max(initial=0))
         what = f"Windows of {longest:,} rows and {len(layout.features):,} features"
         require_memory(
@@ -84,9 +84,9 @@ class Rolling:
 
         def slide(chosen: np.ndarray, sums: Sums) -> None:
             work = np.zeros((longest + 4, 2 * size if sums.size else size + layout.width))
-            data = rows, windows.times, windows.starts, windows.ends
+            timeline = rolling.Timeline(rows, windows.times, windows.starts, windows.ends)
             rolling.slide(
-                data, chosen, options.intercept, ridge, solved, estimates, sums.cells, work
+                timeline, chosen, options.intercept, ridge, solved, estimates, sums.cells, work
             )
 
         runtime.progress.begin("solving", "windows", len(wanted))
@@ -109,7 +109,7 @@ class Rolling:
             chosen = hard[start : start + step]
             sums = Sums(layout, len(chosen), layout.width)
             slide(chosen, sums)
-            sums.cells[3][:, KEPT] = kept[chosen]
+            sums.cells.counts[:, KEPT] = kept[chosen]
             estimates[chosen] = self._fit_exactly(sums)
             runtime.progress.advance(len(chosen))
         return estimates
@@ -118,7 +118,7 @@ class Rolling:
         numbers, runtime, options = self._encoder.numbers, self._runtime, self._options
         sums.shift[:] += self._origin
         terms, everything = Terms(self._layout, []), np.arange(sums.size)
-        cells = Cells(sums, everything, terms, numbers.divisors, numbers.floating, runtime)
+        cells = TermSums(sums, everything, terms, numbers.divisors, numbers.floating, runtime)
         cells.check_range(smallest=0.0)  # a decayed weight may be as small as it likes
         design = cells.design(options.intercept)
         ridge = parse(

@@ -11,7 +11,7 @@ from duckreg.columns.batches import RowStore
 from duckreg.columns.encoder import IN_ORDER, Chunk, Encoder
 from duckreg.columns.keys import PairIndex, ValueIndex, translate
 from duckreg.errors import DuckregError
-from duckreg.kernels import arrow, block, rowwise
+from duckreg.kernels import block, rowwise
 from duckreg.limits import require_memory
 from duckreg.models.inference import Meat
 from duckreg.models.ols import LeastSquares
@@ -92,9 +92,7 @@ class SecondLook:
             weights = np.empty(chunk.size)
             parts = self._runtime.split(chunk.size, 10_000)
             self._runtime.map(lambda rows: self._score(chunk, rows, IN_ORDER, weights), parts)  # noqa: B023
-            columns = chunk.buffers.columns.copy()
-            columns[0] = arrow.FLOAT64, weights.ctypes.data, 0, 0, 64
-            reweighted = replace(chunk, buffers=chunk.buffers._replace(columns=columns))
+            reweighted = replace(chunk, buffers=chunk.buffers.with_weights(weights))
             kernel.add(reweighted, chunk.groups, self._encoder.new_faults())
         kernel.finish()
         scores = torch.from_numpy(self._whiten) @ torch.from_numpy(factor_slots(sums))

@@ -160,7 +160,7 @@ class Gram(Loss):
         return step if index is None else torch.zeros_like(right).scatter_(1, index, step)
 
 
-class Rows(Loss):
+class Observations(Loss):
     """`matrix` is [X y]', one row per column of the data."""
 
     def __init__(self, matrix: Tensor) -> None:
@@ -190,18 +190,20 @@ class Rows(Loss):
         chosen = _take_rows(self.matrix, index)
         return chosen @ chosen.mT
 
-    def restricted(self, index: Tensor) -> "Rows":
+    def restricted(self, index: Tensor) -> "Observations":
         """Only the terms index[k]."""
-        return Rows(torch.cat([self.x.index_select(1, index), self.y], 1))
+        return Observations(torch.cat([self.x.index_select(1, index), self.y], 1))
 
     def gram(self) -> Gram:
         return Gram(self.matrix @ self.matrix.mT)
 
-    def rescaled(self, scale: Tensor) -> "Rows":
-        return Rows(self.matrix * _with_target(scale)[:, :, None])
+    def rescaled(self, scale: Tensor) -> "Observations":
+        return Observations(self.matrix * _with_target(scale)[:, :, None])
 
-    def _less(self, index: Tensor, fit: Tensor) -> "Rows":
-        return Rows(torch.baddbmm(self.matrix, fit.mT, _take_rows(self.matrix, index), alpha=-1))
+    def _less(self, index: Tensor, fit: Tensor) -> "Observations":
+        return Observations(
+            torch.baddbmm(self.matrix, fit.mT, _take_rows(self.matrix, index), alpha=-1)
+        )
 
     def newton(
         self, support: Tensor, extra: Tensor, coupling: Coupling | None, right: Tensor

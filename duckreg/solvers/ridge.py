@@ -8,7 +8,7 @@ from torch import Tensor
 from duckreg.solvers.gap import allowed_gap
 from duckreg.solvers.least_squares import exact_triangle
 from duckreg.solvers.linalg import diagonal, exceeds, null_projector, scaled_spectrum, solve_damped
-from duckreg.solvers.loss import Gram, Loss, Rows
+from duckreg.solvers.loss import Gram, Loss, Observations
 
 # Doubles solve a system to about nine digits while its eigenvalues span less than this.
 _EASY = 1e-7
@@ -22,7 +22,7 @@ _FEW = 8
 
 def ridge_path(loss: Loss, l2: Tensor, advance: Callable[[int], None]) -> tuple[Tensor, Tensor]:
     """Coefficients [B, K, P] and gaps [B, K] for strengths [B, K] above zero."""
-    if isinstance(loss, Rows):
+    if isinstance(loss, Observations):
         return _wide(loss, l2)
     assert isinstance(loss, Gram)
     if l2.shape[1] == 1:
@@ -89,7 +89,7 @@ def _by_cholesky(loss: Gram, l2: Tensor) -> tuple[Tensor, Tensor]:
     return w, gap
 
 
-def _wide(loss: Rows, l2: Tensor) -> tuple[Tensor, Tensor]:
+def _wide(loss: Observations, l2: Tensor) -> tuple[Tensor, Tensor]:
     """Through the rows' own Gram matrix or, where that would lose digits, through QR."""
     values, vectors = torch.linalg.eigh(loss.x.mT @ loss.x)
     # Centring leaves one zero eigenvalue, in a direction that y has no part in.
@@ -117,7 +117,7 @@ def _wide(loss: Rows, l2: Tensor) -> tuple[Tensor, Tensor]:
 def spectrum_ends(loss: Loss) -> tuple[Tensor, Tensor]:
     """[B] each: bounds on the largest and on the least non-zero eigenvalue of X'X."""
     squares = loss.squares[:, :-1]
-    if isinstance(loss, Rows):
+    if isinstance(loss, Observations):
         values = torch.linalg.eigvalsh(loss.x.mT @ loss.x)
         real = values > 1e-13 * values[:, -1:]
         return values[:, -1], values.masked_fill(~real, torch.inf).amin(-1)

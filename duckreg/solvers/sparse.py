@@ -7,7 +7,7 @@ from torch import Tensor
 
 from duckreg.solvers.active_set import RESOLUTION, minimise
 from duckreg.solvers.gap import duality_gap
-from duckreg.solvers.loss import Gram, Loss, Rows
+from duckreg.solvers.loss import Gram, Loss, Observations
 from duckreg.solvers.penalty import Penalty
 from duckreg.solvers.ties import TIE, shorten
 
@@ -25,7 +25,7 @@ def sparse_path(
 
     The first `lead_in` steps serve only as starts, so their ties are left as they fall.
     """
-    if isinstance(loss, Rows):
+    if isinstance(loss, Observations):
         return _wide_path(loss, weights, l1, l2, advance, lead_in)
     return _follow(loss, weights.scaled(l1, l2), loss.zeros(), advance, lead_in)
 
@@ -45,7 +45,7 @@ def _follow(
 
 
 def _wide_path(
-    loss: Rows, weights: Penalty, l1: Tensor, l2: Tensor, advance: Advance, lead_in: int
+    loss: Observations, weights: Penalty, l1: Tensor, l2: Tensor, advance: Advance, lead_in: int
 ) -> tuple[Tensor, Tensor]:
     """One problem, solved on a working set of terms that grows until no other term wants in."""
     count, rows = l1.shape[1], loss.matrix.shape[2]
@@ -67,7 +67,7 @@ def _wide_path(
         steps = slice(done, done + _STRIDE)
         part = loss.restricted(index)
         smooth = bool(l2[:, steps].all()) and len(index) > 3 * rows
-        problem: Gram | Rows = part if smooth else part.gram()
+        problem: Gram | Observations = part if smooth else part.gram()
         penalty = weights.restricted(index).scaled(l1[:, steps], l2[:, steps])
         found, gap = _follow(
             problem, penalty, w[:, index], lambda _: advance(0), max(lead_in - done, 0)

@@ -72,7 +72,7 @@ class CpuKernel:
             own, rows, wanted = task
             found, space, source = np.zeros_like(faults), accumulate.workspace(width), chunk.rows()
             for order, starts in runs(cells, rows, wanted, sums.size, width):
-                ordered = (*source[:3], order, *source[4:])
+                ordered = source._replace(order=order)
                 accumulate.accumulate(ordered, starts, wanted[0], own.cells, found, space)
             return found
 

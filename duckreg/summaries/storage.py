@@ -16,7 +16,7 @@ from duckreg.columns.levels import Levels
 from duckreg.errors import DuckregError
 from duckreg.kernels.accumulate import ROUTE
 from duckreg.summaries.summary import Summary
-from duckreg.summaries.sums import Sums, triangle
+from duckreg.summaries.sums import Sums, packed_size
 
 FORMAT, VERSION = "duckreg-moments", 1
 
@@ -24,7 +24,7 @@ FORMAT, VERSION = "duckreg-moments", 1
 def _stored_views(sums: Sums) -> dict[str, np.ndarray]:
     """The sums without their spare room."""
     high, low, shift, counts, _ = (array[: sums.size] for array in sums.cells)
-    entries = triangle(sums.slots)
+    entries = packed_size(sums.slots)
     return {
         "high": high[:, :entries],
         "low": low[:, :entries],

@@ -14,7 +14,7 @@ from duckreg.limits import require_memory
 from duckreg.runtime import Runtime
 
 
-def triangle(slots: int) -> int:
+def packed_size(slots: int) -> int:
     return slots * (slots + 1) // 2
 
 
@@ -27,25 +27,25 @@ class Sums:
     @property
     def shift(self) -> np.ndarray:
         """What each cell has subtracted from each number; NaN until it has seen a value."""
-        return self.cells[2]
+        return self.cells.shift
 
     @property
     def kept(self) -> np.ndarray:
-        return self.cells[3][: self.size, KEPT].astype(np.int64)
+        return self.cells.counts[: self.size, KEPT].astype(np.int64)
 
     @property
     def seen(self) -> np.ndarray:
-        return self.cells[3][: self.size, SEEN].astype(np.int64)
+        return self.cells.counts[: self.size, SEEN].astype(np.int64)
 
     @property
     def log_weight(self) -> np.ndarray:
-        return self.cells[3][: self.size, LOG_WEIGHT]
+        return self.cells.counts[: self.size, LOG_WEIGHT]
 
     def _shapes(self, slots: int) -> tuple[int, int]:
         # A slot's row is written in whole vectors, which must not reach into the next cell.
         padding = LANES if slots > self.layout.width else 0
         pairwise = self.layout.missing == "pairwise"
-        return triangle(slots) + padding, 3 * self.layout.imputed**2 if pairwise else 0
+        return packed_size(slots) + padding, 3 * self.layout.imputed**2 if pairwise else 0
 
     def bytes_for(self, size: int, slots: int) -> int:
         entries, gaps = self._shapes(slots)
@@ -55,7 +55,7 @@ class Sums:
         entries, gaps = self._shapes(slots)
         shift = np.full((size, self.layout.width), np.nan)
         high, low = np.zeros((size, entries)), np.zeros((size, entries))
-        return high, low, shift, np.zeros((size, 4)), np.zeros((size, gaps))
+        return Cells(high, low, shift, np.zeros((size, 4)), np.zeros((size, gaps)))
 
     def _require(self, size: int, slots: int) -> None:
         layout = self.layout
@@ -71,7 +71,7 @@ class Sums:
     def reserve(self, size: int, slots: int) -> None:
         """Grow to at least this many cells and slots."""
         size, slots = max(size, self.size), max(slots, self.slots)
-        capacity, entries = self.cells[0].shape
+        capacity, entries = self.cells.high.shape
         if size > capacity or self._shapes(slots)[0] > entries:
             self._require(size, slots)
             room = max(size, capacity + capacity // 4) if size > capacity else capacity
@@ -135,8 +135,8 @@ class Sums:
         result = Sums(self.layout, self.size, self.slots)
         square = self.square(np.pad(factors, (0, self.slots - len(factors)), constant_values=1.0))
         rows, columns = np.tril_indices(self.slots)
-        for part in range(2):
-            result.cells[part][:, : len(rows)] = square[part][:, rows, columns]
+        for ours, part in zip((result.cells.high, result.cells.low), square, strict=True):
+            ours[:, : len(rows)] = part[:, rows, columns]
         result.shift[:] = self.shift[: self.size] * factors
-        result.cells[3][:] = self.cells[3][: self.size]
+        result.cells.counts[:] = self.cells.counts[: self.size]
         return result

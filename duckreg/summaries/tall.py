@@ -29,7 +29,7 @@ class Origin(NamedTuple):
     units: np.ndarray
 
 
-class Cells:
+class TermSums:
     """Some cells of a `Sums`, seen as terms."""
 
     def __init__(
@@ -44,7 +44,7 @@ class Cells:
         self._sums, self._chosen, self._terms, self._runtime = sums, chosen, terms, runtime
         self._floating = floating
         self._offset, self._spread, self._squares = sums.locate(chosen, terms.pick)
-        self._weight = sums.cells[0][chosen, 0]
+        self._weight = sums.cells.high[chosen, 0]
         shift = terms.by_slot(sums.shift[chosen], 0.0)
         self._shift = np.where(np.isnan(shift), 0.0, shift)
         self._units = 1 / terms.by_slot(divisors, 1.0)
@@ -88,7 +88,7 @@ class Cells:
             terms=self._terms,
             intercept=intercept,
             loss=Gram(torch.from_numpy(matrix).to(self._runtime.device), exact_factor),
-            rows=sums.cells[3][chosen, KEPT],
+            rows=sums.cells.counts[chosen, KEPT],
             weight=self._weight,
             mean=(self._shift + self._offset) * self._units,
             spread=self._spread * self._units**2,
@@ -129,9 +129,9 @@ class TallDesigns(Designs):
         self.kept = self.totals.kept
         self.dropped = self.totals.seen - self.kept
 
-    def cells(self, sums: Sums, chosen: np.ndarray) -> Cells:
+    def cells(self, sums: Sums, chosen: np.ndarray) -> TermSums:
         summary = self.summary
-        return Cells(sums, chosen, self.terms, summary.divisors, summary.floating, self.runtime)
+        return TermSums(sums, chosen, self.terms, summary.divisors, summary.floating, self.runtime)
 
     def design(self, groups: np.ndarray, intercept: bool) -> Design:
         cells = self.cells(self.totals, groups)
@@ -176,5 +176,5 @@ class TallDesigns(Designs):
             train = self.cells(training, chosen)
             matrix = held.project(chosen, self.terms.pick, train.origin(intercept))[0]
             loss = Gram(torch.from_numpy(matrix).to(self.runtime.device))
-            weight = held.cells[0][chosen, 0]
+            weight = held.cells.high[chosen, 0]
             yield Split(owner[chosen], rank[chosen], train.design(intercept), loss, weight)

@@ -13,7 +13,7 @@ from duckreg.columns.types import Column
 from duckreg.kernels import block
 from duckreg.limits import require_memory
 from duckreg.runtime import Runtime
-from duckreg.solvers.loss import Rows
+from duckreg.solvers.loss import Observations
 from duckreg.summaries.cpu import sort_by_cell
 from duckreg.summaries.design import Design, Designs, Split, fold_ranks, require_squarable
 
@@ -93,12 +93,14 @@ class WideDesigns(Designs):
         centred = centred.nan_to_num_(0.0) if self._has_gaps else centred
         return centred if self.layout.weights is None else centred.mul_(roots)
 
-    def _loss(self, centred: torch.Tensor, roots: torch.Tensor, mean: np.ndarray | None) -> Rows:
+    def _loss(
+        self, centred: torch.Tensor, roots: torch.Tensor, mean: np.ndarray | None
+    ) -> Observations:
         if mean is not None:
             centred.addr_(centred.new_tensor(mean), roots)
         if (self._units != 1).any():
             centred.mul_(centred.new_tensor(self._units)[:, None])
-        return Rows(centred[None])
+        return Observations(centred[None])
 
     def _design(self, group: int, rows: np.ndarray, intercept: bool) -> tuple[Design, torch.Tensor]:
         values, roots = self._take(rows)
