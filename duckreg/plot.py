@@ -17,7 +17,7 @@ _GREY = "0.6"
 
 def _read(result: Any, needed: list[str], made_by: str, first: str | None = None) -> pl.DataFrame:
     """Columns before `first` are keys, of which a picture shows one value."""
-    from duckreg.frontends.python.sources import as_source
+    from duckreg.frontends.python.run import as_source
 
     table = as_source(result, "result").collect()
     if absent := [name for name in needed if name not in table.columns]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import wait
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypeVar
 
@@ -44,6 +44,9 @@ class Runtime:
         threads = min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS)
         chosen = _named_device("cpu" if device == "auto" else device)
         return cls(min(threads, host_threads or threads), chosen, device == "auto", progress)
+
+    def on_one_thread(self) -> "Runtime":
+        return replace(self, threads=1)
 
     def consider_gpu(self, rows: int, width: int) -> None:
         """Move an `auto` job to the GPU once it has shown enough work to gain from that."""

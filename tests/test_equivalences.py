@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import duckreg
-from duckreg import jobs
+from duckreg.jobs import fit as fit_jobs
 
 seeds = st.integers(0, 10**6)
 missing = st.sampled_from(["drop", "impute"])
@@ -162,5 +162,5 @@ def test_rows_and_moments_agree_on_wide_data(monkeypatch, name, options, interce
         messy(0, 90).hstack(noise).with_columns(k=0.7, cents=pl.col("x0").cast(pl.Decimal(9, 2)))
     )
     expected = getattr(frame.regreg, name)("y", intercept=intercept, **options)
-    monkeypatch.setattr(jobs, "_WIDE", 10)
+    monkeypatch.setattr(fit_jobs, "_WIDE", 10)
     assert_same(getattr(frame.regreg, name)("y", intercept=intercept, **options), expected, 1e-7)

@@ -1,10 +1,14 @@
 """Batches of a useful size, and a place to keep them for a second look."""
 
 import tempfile
+import threading
 from collections.abc import Iterator, Sequence
 from typing import IO
 
 import pyarrow as pa
+
+from duckreg.columns.layout import Layout
+from duckreg.limits import require_memory
 
 # Kept rows beyond this many bytes go to an unnamed temporary file.
 _MOST_KEPT_BYTES = 2**29
@@ -40,6 +44,25 @@ class Rebatcher:
         return [concatenate(waiting)] if waiting else []
 
 
+class HeldRows:
+    """Rows that must all be in memory at once."""
+
+    def __init__(self, layout: Layout) -> None:
+        self._layout = layout
+        self._batches: list[pa.RecordBatch] = []
+        self.rows = 0
+
+    def add(self, batch: pa.RecordBatch) -> None:
+        self._batches.append(batch)
+        self.rows += batch.num_rows
+        what = f"Holding {self.rows:,} rows of {len(self._layout.features):,} features"
+        require_memory(40 * self.rows * self._layout.width, what, "Use fewer rows or features.")
+
+    def release(self) -> list[pa.RecordBatch]:
+        batches, self._batches, self.rows = self._batches, [], 0
+        return batches
+
+
 class RowStore:
     """The rows of a scan, for jobs that must see exactly those rows again."""
 
@@ -48,8 +71,13 @@ class RowStore:
         self._batches: list[pa.RecordBatch] = []
         self._bytes = 0
         self._file: IO[bytes] | None = None
+        self._lock = threading.Lock()  # the jobs of a query's threads share one store
 
     def add(self, batch: pa.RecordBatch) -> None:
+        with self._lock:
+            self._add(batch)
+
+    def _add(self, batch: pa.RecordBatch) -> None:
         self._bytes += 0 if self._resident else batch.get_total_buffer_size()
         if self._bytes <= _MOST_KEPT_BYTES:
             self._batches.append(batch)

@@ -20,6 +20,15 @@ def kernel(function: Function) -> Function:
         return cast(Function, numba.njit(nogil=True, error_model="numpy")(function))
 
 
+def callback(function: Callable[[int, int, int], int]) -> Any:
+    """Compile, at once, a function of three addresses that foreign code calls."""
+    signature = "int64(int64, int64, int64)"
+    try:
+        return numba.cfunc(signature, error_model="numpy", cache=True)(function)
+    except RuntimeError:
+        return numba.cfunc(signature, error_model="numpy")(function)
+
+
 def routine(function: Function) -> Function:
     """Compile a function that only kernels call."""
     compile_ = numba.njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)

@@ -65,7 +65,7 @@ def _tests(
     return {name: value[:, None] for name, value in zip(INFERENCE, values, strict=True)}
 
 
-def ols(designs: Designs, request: Request, sandwich: Sandwich | None) -> pl.DataFrame:
+def ols(designs: Designs, request: Request, sandwich: Sandwich | None = None) -> pl.DataFrame:
     options, parts = request.options, []
     for groups in _groups(designs, sandwich):
         design = designs.design(groups, options.intercept)
@@ -102,7 +102,7 @@ def _condition_number(design: Design, solved: LeastSquares) -> np.ndarray:
     return ratio(values[:, 0], values[np.arange(len(values)), solved.rank - 1])
 
 
-def summary(designs: Designs, request: Request, sandwich: Sandwich | None) -> pl.DataFrame:
+def summary(designs: Designs, request: Request, sandwich: Sandwich | None = None) -> pl.DataFrame:
     assert isinstance(designs, TallDesigns)
     parts = []
     for groups in _groups(designs, sandwich):

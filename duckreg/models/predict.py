@@ -1,6 +1,7 @@
 """Apply a stored model to batches of rows."""
 
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -85,6 +86,16 @@ class Matcher:
         return translate(ids, self._table)
 
 
+class Sum(NamedTuple):
+    """An intercept plus slope times number, in the form that `rowwise.add_numbers` takes."""
+
+    intercept: float
+    names: list[str]
+    numbers: Numbers
+    slopes: np.ndarray
+    fills: np.ndarray
+
+
 class Predictor:
     def __init__(
         self,
@@ -119,6 +130,12 @@ class Predictor:
         self._pairs = [PairIndex(runtime) for _ in self._keys[1:]]
         if self._keys:
             self._combine([matcher.known for _, matcher in self._keys])
+
+    def as_one_sum(self) -> "Sum | None":
+        """None if a prediction also depends on keys or levels."""
+        if self._keys or self._categories or not self._names:
+            return None
+        return Sum(self._model.intercepts[0], self._names, self._numbers, self._slopes, self._fills)
 
     def _combine(self, codes: list[np.ndarray]) -> np.ndarray:
         """The models' own keys were numbered first, so any higher number has no model."""

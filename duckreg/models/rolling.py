@@ -41,7 +41,7 @@ class Rolling:
         faults, values = self._encoder.new_faults(), np.empty((layout.width, chunk.size))
         # Each window shifts for itself. Only 64-bit integers need a shift before they are doubles.
         self._origin = np.where(
-            self._encoder.numbers.floating | (not options.intercept), 0.0, np.nan
+            (self._encoder.numbers.floating > 0) | (not options.intercept), 0.0, np.nan
         )
         block.choose_shift(chunk.rows(), 0, chunk.size, self._origin)
         self._origin = np.nan_to_num(self._origin)

@@ -22,6 +22,11 @@ class Function:
     def parameters(self) -> tuple[str, ...]:
         return self.required + self.optional
 
+    @property
+    def adds_a_column(self) -> bool:
+        """Whether the result is the source with one more column."""
+        return "output" in self.optional
+
 
 def _words(text: str) -> tuple[str, ...]:
     return tuple(text.split())

@@ -8,8 +8,9 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from duckreg.columns.guards import guard_text
 from duckreg.columns.layout import Layout
-from duckreg.columns.levels import Levels, guard_text
+from duckreg.columns.levels import Levels
 from duckreg.columns.values import group_order, sort_order
 from duckreg.errors import DuckregError
 from duckreg.runtime import Runtime

@@ -26,7 +26,7 @@ def _alike(name: str, arrays: Sequence[pa.Array]) -> Sequence[pa.Array]:
         raise DuckregError(f"Column {name!r} has types that cannot be added ({error}).") from None
 
 
-def _with_common_types(parts: Sequence[Summary]) -> list[Summary]:
+def with_common_types(parts: Sequence[Summary]) -> list[Summary]:
     layout, parts = parts[0].layout, [replace(part, levels=list(part.levels)) for part in parts]
     for k, name in enumerate(layout.categories):
         for part, values in zip(
@@ -45,7 +45,7 @@ def _with_common_types(parts: Sequence[Summary]) -> list[Summary]:
     return parts
 
 
-def merge_all(parts: Sequence[Summary], runtime: Runtime, last: bool = True) -> Summary:
+def merge_all(parts: Sequence[Summary], runtime: Runtime) -> Summary:
     layout = parts[0].layout
     for part in parts:
         for name in (
@@ -66,6 +66,6 @@ def merge_all(parts: Sequence[Summary], runtime: Runtime, last: bool = True) -> 
     )
     names = filter(None, (layout.weights, *layout.numbers))
     scan = Scan(layout, {name: Column(name, Kind.NUMBER, "") for name in names}, runtime)
-    for part in _with_common_types(parts):
+    for part in with_common_types(parts):
         scan.merge(part)
-    return scan.finish(last)
+    return scan.finish()

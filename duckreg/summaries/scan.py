@@ -46,6 +46,11 @@ class Scan:
     def uses_torch(self) -> bool:
         return self._runtime.device.type == "cuda"
 
+    def footprint(self) -> int:
+        """Bytes of sums, and of the rows that `update` gathers for them."""
+        sums = self._sums
+        return sums.bytes_for(sums.size, sums.slots) + 32 * sums.size * self._layout.width**2
+
     def update(self, batch: pa.RecordBatch) -> None:
         layout = self._layout
         cells = max(self._sums.size, layout.folds or 1)

@@ -80,10 +80,10 @@ def to_sql(model: Any) -> str:
         >>> expression = duckreg.to_sql(duckreg.ridge(df, "y", 1))
         >>> scored = duckdb.sql(f"SELECT *, {expression} AS prediction FROM df").pl()
     """
-    from duckreg.frontends.python.run import read_model
+    from duckreg.frontends.python.run import as_source, read_model
     from duckreg.models.to_sql import expression
 
-    return expression(read_model(model))
+    return expression(read_model(as_source(model, "model")))
 
 
 def devices() -> pl.DataFrame:

@@ -1,33 +1,36 @@
-"""A Dask DataFrame as a source: workers scan its partitions and merge their moments in a tree."""
+"""A Dask DataFrame as a source: workers scan its partitions and merge their jobs in a tree."""
 
 from collections.abc import Mapping
 from typing import Any
 
 import pyarrow as pa
 
+from duckreg import jobs
 from duckreg.columns.types import Column, Kind
 from duckreg.errors import import_extra
 from duckreg.frontends.python.sources import Batches, Opened, PandasSource, Source
-from duckreg.jobs import FitJob
 from duckreg.progress import Progress
-from duckreg.request.parse import Request
 from duckreg.runtime import Runtime
-from duckreg.summaries.merge import merge_all
-from duckreg.summaries.summary import Summary
 
 _FAN_IN = 8
 
 
-def _scan(partition: Any, request: Request, columns: Mapping[str, Column]) -> Summary:
+def _start(task: jobs.Task, columns: Mapping[str, Column]) -> jobs.Job:
     # Dask runs a task per core already.
-    job = FitJob(request, columns, Runtime.start(request.options.device, 1, Progress()))
-    for batch in PandasSource(partition).open(list(columns))[1]:
+    return jobs.start(task, columns, Runtime.start(task.request.options.device, 1, Progress()))
+
+
+def _scan(task: jobs.Task, columns: Mapping[str, Column], partition: Any) -> Any:
+    job = _start(task, columns)
+    for batch in PandasSource(partition).open(task.reads)[1]:
         job.update(batch)
-    return job.summary(last=False)
+    return job.part()
 
 
-def _merge(*parts: Summary) -> Summary:
-    return merge_all(parts, Runtime.start("cpu", 1, Progress()), last=False)
+def _merge(task: jobs.Task, columns: Mapping[str, Column], *parts: Any) -> Any:
+    job = _start(task, columns)
+    job.merge(*parts)
+    return job.part()
 
 
 class DaskSource(Source):
@@ -54,14 +57,14 @@ class DaskSource(Source):
 
         return columns, batches()
 
-    def summary(self, request: Request, columns: Mapping[str, Column], runtime: Runtime) -> Summary:
+    def deliver(self, job: jobs.Job, batches: Batches) -> None:
+        if job.keeps_rows:
+            return super().deliver(job, batches)
         delayed = import_extra("dask", "dask").delayed
-        settings = delayed(request, traverse=False), delayed(columns, traverse=False)
-        parts = [
-            delayed(_scan)(part, *settings) for part in self._partitions(list(columns)).to_delayed()
-        ]
+        settings = delayed(job.task, traverse=False), delayed(job.columns, traverse=False)
+        partitions = self._partitions(job.task.reads).to_delayed()
+        parts = [delayed(_scan)(*settings, partition) for partition in partitions]
         while len(parts) > 1:
-            parts = [
-                delayed(_merge)(*parts[k : k + _FAN_IN]) for k in range(0, len(parts), _FAN_IN)
-            ]
-        return merge_all([parts[0].compute()], runtime)
+            groups = (parts[k : k + _FAN_IN] for k in range(0, len(parts), _FAN_IN))
+            parts = [delayed(_merge)(*settings, *group) for group in groups]
+        return job.merge(parts[0].compute())

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import polars as pl
 
-from duckreg import jobs
 from duckreg.columns.layout import Names, resolve
 from duckreg.errors import DuckregError
+from duckreg.jobs.fit import TABLES, solve
 from duckreg.progress import Progress
 from duckreg.request.parse import Request
 from duckreg.runtime import Runtime
@@ -68,7 +68,7 @@ class Moments:
 def fit_moments(moments: Moments, request: Request, runtime: Runtime) -> pl.DataFrame:
     summary, options, job = moments._summary, request.options, request.function.job
     layout = summary.layout
-    if request.robust or job in ("pairs", "predict", "score", "rolling", "moments"):
+    if request.robust or job == "pairs" or job not in TABLES:
         what = (
             "Robust and clustered errors need"
             if request.robust
@@ -96,7 +96,7 @@ def fit_moments(moments: Moments, request: Request, runtime: Runtime) -> pl.Data
     request = resolve(replace(request, options=options), names)
     if request.options.features != layout.features:
         raise _mismatch("features", layout.features, request.options.features)
-    return jobs.solve(TallDesigns(summary, runtime), request)
+    return solve(TallDesigns(summary, runtime), request)
 
 
 def _mismatch(option: str, scanned: object, asked: object) -> DuckregError:

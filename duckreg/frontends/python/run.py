@@ -1,28 +1,52 @@
-"""Run one call from Python: find the source, loop over its batches, return a Polars frame."""
+"""Run one call from Python: find the source, have it deliver its rows, return a Polars frame."""
 
-from collections.abc import Callable
+import sys
 from contextlib import closing
+from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import polars as pl
 import pyarrow as pa
 
 from duckreg import jobs
-from duckreg.columns.layout import Names, needed_columns, resolve
-from duckreg.columns.types import Column
+from duckreg.columns.layout import Names
+from duckreg.errors import DuckregError
 from duckreg.frontends.python.dask import DaskSource
 from duckreg.frontends.python.moments import Moments, fit_moments
-from duckreg.frontends.python.sources import Batches, PolarsSource, Source, as_source
-from duckreg.models.predict import Predictor, check_output, model_inputs
-from duckreg.models.score import Scorer
+from duckreg.frontends.python.relations import RelationSource
+from duckreg.frontends.python.sources import ArrowSource, PandasSource, PolarsSource, Source
 from duckreg.models.stored import StoredModel
 from duckreg.progress import Bar, Progress
 from duckreg.request.functions import Function
-from duckreg.request.parse import Request, parse
+from duckreg.request.parse import parse
 from duckreg.runtime import Runtime
-from duckreg.summaries.design import guard_levels
-from duckreg.summaries.tall import TallDesigns
+from duckreg.summaries.summary import Summary
+
+
+def _is_instance(value: object, module: str, name: str) -> bool:
+    """Without importing the module: if nobody has, nothing is of its types."""
+    return module in sys.modules and isinstance(value, getattr(sys.modules[module], name))
+
+
+def as_source(value: Any, role: str = "source") -> Source:
+    if isinstance(value, pl.DataFrame | pl.LazyFrame):
+        return PolarsSource(value)
+    if _is_instance(value, "duckdb", "DuckDBPyRelation"):
+        return RelationSource(value)
+    if _is_instance(value, "pandas", "DataFrame"):
+        return PandasSource(value)
+    if _is_instance(value, "dask.dataframe", "DataFrame"):
+        return DaskSource(value)
+    if hasattr(value, "__arrow_c_stream__") and not isinstance(value, pl.Series | pa.ChunkedArray):
+        return ArrowSource(value)
+    raise DuckregError(
+        f"{role} must be a Polars or pandas frame, a DuckDB relation, an Arrow stream or a Dask "
+        f"DataFrame, but got {type(value).__name__}. For a file, use polars.scan_parquet."
+    )
+
+
+def read_model(model: Source) -> StoredModel:
+    return StoredModel(model.table(), Runtime.start("cpu", None, Progress()))
 
 
 def run(function: Function, data: Any, arguments: dict[str, Any]) -> pl.DataFrame | Moments:
@@ -36,67 +60,22 @@ def run(function: Function, data: Any, arguments: dict[str, Any]) -> pl.DataFram
         request = parse(function, arguments)
         runtime = Runtime.start(request.options.device, source.threads, bar)
         bar.begin("reading", "rows", source.rows)
-        if function.job == "predict":
-            return _predict(source, read_model(arguments["model"]), request, runtime)
-        if function.job == "score":
-            return _score(source, as_source(arguments["model"], "model"), request, runtime)
-        return _fit(source, resolve(request, Names(source.names)), runtime)
+        stored = as_source(arguments["model"], "model") if "model" in arguments else None
+        model = None if stored is None else read_model(stored)
+        task = jobs.prepare(request, Names(source.names), model)
+        if function.adds_a_column:
+            frame = source.collect()
+            return frame.hstack(_result(PolarsSource(frame), task, runtime))
+        result = _result(source, replace(task, resident=source.rows is not None), runtime)
+        if isinstance(result, Summary):
+            return Moments(result)
+        return (stored or source).with_own_types(result, task.keys) if task.keys else result
 
 
-def _open(source: Source, names: list[str]) -> tuple[dict[str, Column], Batches]:
-    columns, batches = source.open(list(dict.fromkeys(names)))
-    return {column.name: column for column in columns}, batches
-
-
-def _drain(batches: Batches, update: Callable[[pa.RecordBatch], None]) -> None:
-    with closing(batches):
-        for batch in batches:
-            update(batch)
-
-
-def _fit(source: Source, request: Request, runtime: Runtime) -> pl.DataFrame | Moments:
-    options, kind = request.options, request.function.job
-    columns, batches = _open(source, needed_columns(options))
-    if isinstance(source, DaskSource) and kind != "rolling" and not request.robust:
-        summary = source.summary(request, columns, runtime)
-        if kind != "moments":
-            return jobs.solve(TallDesigns(summary, runtime), request)
-        guard_levels(summary.layout, summary.levels)
-        return Moments(summary)
-    job: jobs.Job = jobs.start(request, columns, runtime, resident=source.rows is not None)
-    with closing(job):
-        _drain(batches, job.update)
-        if kind == "moments" and isinstance(job, jobs.FitJob):
-            return Moments(job.summary())
+def _result(source: Source, task: jobs.Task, runtime: Runtime) -> Any:
+    columns, batches = source.open(task.reads)
+    job = jobs.start(task, {column.name: column for column in columns}, runtime)
+    with closing(job), closing(batches):
+        source.deliver(job, batches)
         job.end_scan()
-        result, keys = job.finish(), list(options.by)
-    if isinstance(job, jobs.RollingJob):
-        keys.append(str(options.order_by))
-        result = pl.DataFrame(job.rows.select(keys)).hstack(result)
-    return source.with_own_types(result, keys) if keys else result
-
-
-def read_model(model: Any) -> StoredModel:
-    return StoredModel(as_source(model, "model").table(), Runtime.start("cpu", None, Progress()))
-
-
-def _predict(
-    source: Source, model: StoredModel, request: Request, runtime: Runtime
-) -> pl.DataFrame:
-    names = Names(source.names)
-    check_output(request.options.output, names)
-    inputs, frame = model_inputs(model, names), source.collect()
-    columns, batches = _open(PolarsSource(frame), list(inputs.values()) or frame.columns[:1])
-    predictor, parts = Predictor(model, inputs, columns, runtime), []
-    _drain(batches, lambda batch: parts.append(predictor.predict(batch)[0]))
-    values = parts[0] if len(parts) == 1 else np.concatenate([np.empty(0), *parts])
-    return frame.hstack([pl.Series(request.options.output, values, nan_to_null=True)])
-
-
-def _score(source: Source, stored: Source, request: Request, runtime: Runtime) -> pl.DataFrame:
-    model, names = StoredModel(stored.table(), runtime), Names(source.names)
-    inputs, target = model_inputs(model, names), names.find(str(request.options.target), "target")
-    columns, batches = _open(source, [*inputs.values(), target])
-    scorer = Scorer(model, Predictor(model, inputs, columns, runtime), target, columns, runtime)
-    _drain(batches, scorer.update)
-    return stored.with_own_types(scorer.finish(), model.key_names)
+        return job.finish()

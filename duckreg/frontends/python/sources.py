@@ -1,9 +1,7 @@
 """Python objects that hold rows, each as a stream of Arrow batches."""
 
-import sys
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterable, Sequence
-from contextlib import closing
 from typing import Any
 
 import polars as pl
@@ -13,7 +11,7 @@ from duckreg.columns import types
 from duckreg.columns.layout import ROLES, repeated
 from duckreg.columns.types import Column, Kind
 from duckreg.errors import DuckregError, listing
-from duckreg.quoting import fold_case, identifier
+from duckreg.jobs import Job
 from duckreg.threads import require_polars_threads
 
 Batches = Generator[pa.RecordBatch, None, None]
@@ -35,6 +33,11 @@ class Source(ABC):
     def open(self, names: list[str]) -> Opened:
         """Those columns alone."""
 
+    def deliver(self, job: Job, batches: Batches) -> None:
+        """Give a job its rows: the batches from `open`, unless this source has a better way."""
+        for batch in batches:
+            job.update(batch)
+
     def collect(self) -> pl.DataFrame:
         return pl.DataFrame(self.table())
 
@@ -51,7 +54,7 @@ class Source(ABC):
         return result
 
 
-def _cast_at(result: pl.DataFrame, kinds: dict[str, Any]) -> pl.DataFrame:
+def cast_columns(result: pl.DataFrame, kinds: dict[str, Any]) -> pl.DataFrame:
     for name, kind in kinds.items():
         column = result.get_column(name)
         if column.dtype != kind:
@@ -64,7 +67,7 @@ def _opened(schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> Opened:
     return types.from_arrow(schema), (batch for batch in batches)
 
 
-def _batch_rows(names: Sequence[str]) -> int:
+def batch_rows(names: Sequence[str]) -> int:
     return max(2048, _BATCH_VALUES // len(names))
 
 
@@ -97,9 +100,9 @@ class PolarsSource(Source):
                 frame = frame.select(pl.nth([position[name] for name in names]))
         parts: Iterable[pl.DataFrame]
         if isinstance(frame, pl.LazyFrame):
-            parts = frame.collect_batches(chunk_size=_batch_rows(names))
+            parts = frame.collect_batches(chunk_size=batch_rows(names))
         elif frame.n_chunks() > 1 + frame.height // _LEAST_CHUNK_ROWS:
-            parts = (part.rechunk() for part in frame.iter_slices(_batch_rows(names)))
+            parts = (part.rechunk() for part in frame.iter_slices(batch_rows(names)))
         else:
             table = _to_arrow(frame)
             return _opened(table.schema, table.to_batches())
@@ -111,7 +114,7 @@ class PolarsSource(Source):
 
     def with_own_types(self, result: pl.DataFrame, names: Sequence[str]) -> pl.DataFrame:
         schema = self.frame.collect_schema()
-        return _cast_at(result, {name: schema[name] for name in names})
+        return cast_columns(result, {name: schema[name] for name in names})
 
     def with_expressions(self, arguments: dict[str, Any]) -> "PolarsSource":
         """Replace selectors and expressions among the arguments by the names that they produce."""
@@ -152,29 +155,6 @@ def _listed(value: Any) -> Sequence[Any]:
     return value if isinstance(value, list | tuple) else [value]
 
 
-class RelationSource(Source):
-    def __init__(self, relation: Any) -> None:
-        if repeated(map(fold_case, relation.columns)):
-            relation = relation.project("*")  # DuckDB numbers the twins, as it does for SQL
-        self._relation, self.names = relation, relation.columns
-        self._types = dict(zip(self.names, map(str, relation.types), strict=True))
-
-    def open(self, names: list[str]) -> Opened:
-        def batches() -> Batches:
-            chosen = self._relation.project(", ".join(map(identifier, names)))
-            with closing(chosen.to_arrow_reader(_batch_rows(names))) as reader:
-                yield from reader
-
-        return [types.from_duckdb(name, self._types[name]) for name in names], batches()
-
-    def collect(self) -> pl.DataFrame:
-        return self._relation.pl()
-
-    def with_own_types(self, result: pl.DataFrame, names: Sequence[str]) -> pl.DataFrame:
-        enums = (name for name in names if result.get_column(name).dtype == pl.Enum)
-        return _cast_at(result, dict.fromkeys(enums, pl.Categorical))
-
-
 class PandasSource(Source):
     def __init__(self, frame: Any) -> None:
         self._frame, self.names, self.rows = frame, list(map(str, frame.columns)), len(frame)
@@ -211,27 +191,3 @@ class ArrowSource(Source):
 
     def table(self) -> pa.Table:
         return self._reader.read_all()
-
-
-def is_instance(value: object, module: str, name: str) -> bool:
-    """Without importing the module: if nobody has, nothing is of its types."""
-    return module in sys.modules and isinstance(value, getattr(sys.modules[module], name))
-
-
-def as_source(value: Any, role: str = "source") -> Source:
-    if isinstance(value, pl.DataFrame | pl.LazyFrame):
-        return PolarsSource(value)
-    if is_instance(value, "duckdb", "DuckDBPyRelation"):
-        return RelationSource(value)
-    if is_instance(value, "pandas", "DataFrame"):
-        return PandasSource(value)
-    if is_instance(value, "dask.dataframe", "DataFrame"):
-        from duckreg.frontends.python.dask import DaskSource
-
-        return DaskSource(value)
-    if hasattr(value, "__arrow_c_stream__") and not isinstance(value, pl.Series | pa.ChunkedArray):
-        return ArrowSource(value)
-    raise DuckregError(
-        f"{role} must be a Polars or pandas frame, a DuckDB relation, an Arrow stream or a Dask "
-        f"DataFrame, but got {type(value).__name__}. For a file, use polars.scan_parquet."
-    )

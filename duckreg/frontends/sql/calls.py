@@ -12,7 +12,7 @@ import polars as pl
 import pyarrow as pa
 
 from duckreg import jobs
-from duckreg.columns.layout import Names, resolve
+from duckreg.columns.layout import Names
 from duckreg.columns.types import Column, Kind, from_duckdb
 from duckreg.errors import DuckregError
 from duckreg.frontends.sql import interrupts
@@ -145,11 +145,13 @@ class Call(ABC):
 class FitCall(Call):
     def __init__(self, request: Request, columns: dict[str, Column], threads: int) -> None:
         super().__init__(request, columns, threads)
-        request = resolve(request, self._names)
+        task = jobs.prepare(request, self._names)
+        request = task.request
         if request.options.by:
             request = replace(request, options=replace(request.options, by=(KEY,)))
+        task = replace(task, request=request, keys=[ROW])
         self._job = jobs.start(
-            request, columns | {KEY: Column(KEY, Kind.OTHER, "BLOB")}, self._runtime
+            task, columns | {KEY: Column(KEY, Kind.OTHER, "BLOB")}, self._runtime
         )
 
     def _update(self, batch: pa.RecordBatch) -> None:
@@ -160,11 +162,11 @@ class FitCall(Call):
 
     def _finish(self) -> pl.DataFrame:
         table = self._job.finish()
-        if not isinstance(self._job, jobs.RollingJob):
+        if not self._job.row_for_row:
             return table.hstack([pl.Series(ROW, np.arange(len(table)))])
-        *estimates, counts = table.get_columns()
+        rows, *estimates, counts = table.get_columns()
         packed = pl.select(pl.concat_arr(estimates).arr.to_list()).to_series()
-        return pl.DataFrame({ROW: self._job.rows[ROW], ESTIMATES: packed, "n_obs": counts})
+        return pl.DataFrame({ROW: rows, ESTIMATES: packed, "n_obs": counts})
 
     def close(self) -> None:
         super().close()

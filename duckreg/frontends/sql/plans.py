@@ -10,8 +10,8 @@ import re
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from duckreg.errors import DuckregError
 from duckreg.frontends.sql import interrupts
+from duckreg.frontends.sql.sources import relation_of
 from duckreg.quoting import fold_case, identifier, literal
 from duckreg.request.functions import FUNCTIONS, Function
 from duckreg.request.parse import Request, parse
@@ -23,11 +23,6 @@ VECTOR, TURNS = 2048, 2048
 LATERAL = "A source or model cannot refer to the outer row of a lateral join. Use by instead."
 _JOB = "(FROM __duckreg_job)"
 
-_QUERY = re.compile(
-    r"(?is)(\s|\(|--[^\n]*\n|/\*.*?\*/)*+"
-    r"(select|from|with|values|table|pivot|unpivot)[\s(*\"'].*\S.*"
-)
-_CALL = re.compile(r"(?s)\s*\w+\(.*\)\s*")
 _TEXT_FILE = re.compile(r"(?i)\.(csv|tsv|json|jsonl|ndjson)\b|read_(csv|json)")
 
 
@@ -45,15 +40,6 @@ def read_call(name: str, arguments: str) -> tuple[Request, dict[str, Any]]:
 def result_table(function: Function) -> str:
     """Which scalar function returns this function's rows."""
     return "penalised" if function.family else function.name
-
-
-def _relation(text: object, role: str) -> str:
-    if not isinstance(text, str) or not text.strip():
-        raise DuckregError(f"{role} must name a table or a file, or be a query, but got {text!r}.")
-    if _CALL.fullmatch(text) and not _QUERY.fullmatch(text):
-        text = f"FROM {text}"
-    # `query` takes one statement that only reads.
-    return f"{'query' if _QUERY.fullmatch(text) else 'query_table'}({literal(text)})"
 
 
 def _distinct(names: Iterable[str | None]) -> list[str]:
@@ -164,9 +150,9 @@ def _model_plan(request: Request, relation: str, model: str) -> str:
 
 def plan(name: str, connection: int, arguments: str) -> str:
     request, values = read_call(name, arguments)
-    relation = _relation(values["source"], "source")
+    relation = relation_of(values["source"], "source")
     if "model" in values:
-        rest = _model_plan(request, relation, _relation(values["model"], "model"))
+        rest = _model_plan(request, relation, relation_of(values["model"], "model"))
     elif request.function.job == "rolling":
         rest = _rolling_plan(request, relation)
     else:

@@ -1,0 +1,35 @@
+"""Every function as a job. A front end calls `prepare`, then `start`, and only delivers rows."""
+
+from collections.abc import Mapping
+
+from duckreg.columns.layout import Names
+from duckreg.columns.types import Column, Kind
+from duckreg.jobs.apply import PredictJob, ScoreJob
+from duckreg.jobs.base import Job, Task
+from duckreg.jobs.fit import TABLES, FitJob, MomentsJob, TextTargetJob
+from duckreg.jobs.rolling import RollingJob
+from duckreg.models.stored import StoredModel
+from duckreg.request.parse import Request
+from duckreg.runtime import Runtime
+
+__all__ = ["JOBS", "Job", "Task", "prepare", "start"]
+
+JOBS: dict[str, type[Job]] = {
+    **dict.fromkeys(TABLES, FitJob),
+    "moments": MomentsJob,
+    "rolling": RollingJob,
+    "predict": PredictJob,
+    "score": ScoreJob,
+}
+
+
+def prepare(request: Request, names: Names, model: StoredModel | None = None) -> Task:
+    return JOBS[request.function.job].prepare(request, names, model)
+
+
+def start(task: Task, columns: Mapping[str, Column], runtime: Runtime) -> Job:
+    """`columns` has the types of those that the task reads."""
+    target = task.request.options.target
+    if task.model is None and target is not None and columns[target].kind == Kind.TEXT:
+        return TextTargetJob(task, columns, runtime)
+    return JOBS[task.request.function.job](task, columns, runtime)

@@ -1,0 +1,75 @@
+"""The interface that every front end drives: `update` or `merge` with rows, then `finish`."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import pyarrow as pa
+
+from duckreg.columns.layout import Names, needed_columns, resolve
+from duckreg.columns.types import Column
+from duckreg.models.stored import StoredModel
+from duckreg.request.parse import Request
+from duckreg.runtime import Runtime
+
+
+@dataclass(frozen=True)
+class Task:
+    """A request whose columns have been found in a source."""
+
+    request: Request
+    reads: list[str]
+    keys: list[str]  # columns that the result copies from the source, or else from the model
+    model: StoredModel | None = None
+    inputs: dict[str, str] = field(
+        default_factory=dict
+    )  # the source's name for each of the model's
+    resident: bool = False  # the caller holds all the rows in memory anyway
+
+
+class Job(ABC):
+    # The result has a row for each row delivered, in that order.
+    row_for_row = False
+
+    # What it keeps grows with the rows, so a part would be no smaller than they are.
+    keeps_rows = False
+
+    @classmethod
+    def prepare(cls, request: Request, names: Names, model: StoredModel | None) -> Task:
+        request = resolve(request, names)
+        options = request.options
+        keys = [*options.by, *filter(None, [options.order_by])]
+        return Task(request, needed_columns(options), keys)
+
+    def __init__(self, task: Task, columns: Mapping[str, Column], runtime: Runtime) -> None:
+        self.task, self.columns, self.runtime = task, columns, runtime
+
+    @abstractmethod
+    def update(self, batch: pa.RecordBatch) -> None: ...
+
+    @abstractmethod
+    def part(self) -> Any:
+        """What this job has learnt, for another to merge. It can be pickled, and ends the job."""
+
+    @abstractmethod
+    def merge(self, *parts: Any) -> None:
+        """Take in what jobs of the same task have learnt from other rows."""
+
+    def end_scan(self) -> None:  # noqa: B027
+        """No more rows will come. Call this once, before `finish`."""
+
+    @abstractmethod
+    def finish(self) -> Any:
+        """The result. If this is interrupted, it can be called again."""
+
+    def close(self) -> None:  # noqa: B027
+        pass
+
+    def sibling(self) -> "Job | None":
+        """A job for one thread's rows, to be merged later; None if this one must see them all."""
+        return None
+
+    def is_small(self) -> bool:
+        """Whether every thread can afford a sibling of this size."""
+        return True

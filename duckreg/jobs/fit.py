@@ -1,0 +1,155 @@
+"""The jobs that sum their rows and then solve: every fit, the matrices, and `moments`."""
+
+from collections.abc import Callable, Mapping
+
+import polars as pl
+import pyarrow as pa
+import torch
+
+from duckreg.columns.batches import HeldRows, RowStore, concatenate
+from duckreg.columns.guards import not_numbers
+from duckreg.columns.layout import plan_layout, require_number
+from duckreg.columns.types import Column
+from duckreg.jobs.base import Job, Task
+from duckreg.models import inference
+from duckreg.models.pairs import pairs
+from duckreg.models.penalised import penalised
+from duckreg.models.sandwich import SecondLook
+from duckreg.models.vif import vif
+from duckreg.request.parse import Request
+from duckreg.runtime import Runtime
+from duckreg.summaries.design import Designs, guard_levels, no_rows
+from duckreg.summaries.merge import with_common_types
+from duckreg.summaries.scan import Scan
+from duckreg.summaries.summary import Summary
+from duckreg.summaries.tall import TallDesigns
+from duckreg.summaries.wide import WideDesigns
+
+# What makes each job's result. Those that offer robust errors also take a second look at the rows.
+TABLES: dict[str, Callable[..., pl.DataFrame]] = {
+    "ols": inference.ols,
+    "summary": inference.summary,
+    "vif": vif,
+    "pairs": pairs,
+    **dict.fromkeys(("fit", "path", "cv"), penalised),
+}
+
+# With more numeric features than this, and fewer rows than those, the rows are the smaller summary.
+_WIDE = 1000
+
+# Past either of these, threads do better to share the work on one set of sums.
+_SIBLING_WIDTH, _SIBLING_BYTES = 255, 2**25
+
+
+def solve(designs: Designs, request: Request, *second_look: SecondLook) -> pl.DataFrame:
+    designs.require_rows()
+    with torch.inference_mode():
+        return TABLES[request.function.job](designs, request, *second_look)
+
+
+class FitJob(Job):
+    def __init__(self, task: Task, columns: Mapping[str, Column], runtime: Runtime) -> None:
+        super().__init__(task, columns, runtime)
+        self.layout = plan_layout(task.request, columns)
+        self.keeps_rows = task.request.robust
+        self._store = RowStore(task.resident) if task.request.robust else None
+        self._may_be_wide = bool(task.request.function.family) and self.layout.width > _WIDE
+        self._held = HeldRows(self.layout)
+        self._parts: list[Summary] = []
+        self._scan: Scan | None = None
+
+    def scan(self) -> Scan:
+        if self._scan is None:
+            self._scan = Scan(self.layout, self.columns, self.runtime, self._store)
+            for batch in self._held.release():
+                self._scan.update(batch)
+        return self._scan
+
+    def update(self, batch: pa.RecordBatch) -> None:
+        few_rows = self._held.rows + batch.num_rows < len(self.layout.features)
+        if self._may_be_wide and few_rows and self._scan is None:
+            self._held.add(batch)
+        else:
+            self.scan().update(batch)
+
+    def part(self) -> Summary:
+        return self._summary(last=False)
+
+    def merge(self, *parts: Summary) -> None:
+        self._parts += parts
+
+    def _summary(self, last: bool) -> Summary:
+        parts, self._parts = self._parts, []
+        alone = self._scan is None and self._store is None and not self._held.rows
+        if alone and len(parts) == 1 and not parts[0].undealt:
+            return parts[0]
+        scan = self.scan()
+        for part in with_common_types(parts) if parts else ():
+            scan.merge(part)
+        return scan.finish(last)
+
+    def end_scan(self) -> None:
+        if self._scan is not None or self._parts:
+            self._designs: Designs = TallDesigns(self._summary(last=True), self.runtime)
+        elif self._held.rows:
+            rows = concatenate(self._held.release())
+            self._designs = WideDesigns(self.layout, self.columns, rows, self.runtime)
+        else:
+            raise no_rows()
+
+    def finish(self) -> pl.DataFrame | Summary:
+        designs, request = self._designs, self.task.request
+        if self._store is None:
+            return solve(designs, request)
+        assert isinstance(designs, TallDesigns)
+        second_look = SecondLook(designs, self.scan().encoder, self._store, request.options.errors)
+        return solve(designs, request, second_look)
+
+    def close(self) -> None:
+        if self._store is not None:
+            self._store.close()
+
+    def sibling(self) -> "FitJob | None":
+        # Equal rows are dealt into random folds in turn, which only one dealer can do.
+        shared = self.layout.folds is not None or self.runtime.device.type != "cpu"
+        if shared or self.layout.width > _SIBLING_WIDTH:
+            return None
+        job = FitJob(self.task, self.columns, self.runtime.on_one_thread())
+        job._store = self._store
+        return job
+
+    def is_small(self) -> bool:
+        return self._scan is None or self._scan.footprint() <= _SIBLING_BYTES
+
+
+class MomentsJob(FitJob):
+    def end_scan(self) -> None:
+        self._moments = self._summary(last=True)
+        guard_levels(self.layout, self._moments.levels)
+
+    def finish(self) -> Summary:
+        return self._moments
+
+
+class TextTargetJob(Job):
+    """Reads on only to show which values keep the target from being a number."""
+
+    def __init__(self, task: Task, columns: Mapping[str, Column], runtime: Runtime) -> None:
+        super().__init__(task, columns, runtime)
+        self._target, self._any_rows = columns[str(task.request.options.target)], False
+
+    def update(self, batch: pa.RecordBatch) -> None:
+        self._any_rows |= batch.num_rows > 0
+        if examples := not_numbers(batch.column(self._target.name)):
+            require_number(self._target, "target", examples)
+
+    def part(self) -> bool:
+        return self._any_rows
+
+    def merge(self, *parts: bool) -> None:
+        self._any_rows |= any(parts)
+
+    def finish(self) -> pl.DataFrame:
+        if self._any_rows:
+            require_number(self._target, "target")
+        raise no_rows()

@@ -1,0 +1,50 @@
+"""The job of `rolling`, which holds every row."""
+
+from collections.abc import Mapping
+
+import polars as pl
+import pyarrow as pa
+import torch
+
+from duckreg.columns.batches import HeldRows, concatenate
+from duckreg.columns.layout import plan_layout
+from duckreg.columns.types import Column
+from duckreg.jobs.base import Job, Task
+from duckreg.models.rolling import Rolling
+from duckreg.runtime import Runtime
+from duckreg.summaries.design import no_rows
+from duckreg.threads import require_polars_threads
+
+
+class RollingJob(Job):
+    row_for_row = keeps_rows = True
+
+    def __init__(self, task: Task, columns: Mapping[str, Column], runtime: Runtime) -> None:
+        super().__init__(task, columns, runtime)
+        require_polars_threads()
+        self._layout = plan_layout(task.request, columns)
+        self._held = HeldRows(self._layout)
+
+    def update(self, batch: pa.RecordBatch) -> None:
+        self._held.add(batch)
+        self.runtime.progress.advance(batch.num_rows)
+
+    def part(self) -> list[pa.RecordBatch]:
+        return self._held.release()
+
+    def merge(self, *parts: list[pa.RecordBatch]) -> None:
+        for part in parts:
+            for batch in part:
+                self.update(batch)
+
+    def end_scan(self) -> None:
+        if not self._held.rows:
+            raise no_rows()
+        self._rows = concatenate(self._held.release())
+
+    def finish(self) -> pl.DataFrame:
+        with torch.inference_mode():
+            rolling = Rolling(self._layout, self.columns, self.task.request, self.runtime)
+            fitted = rolling.fit(self._rows)
+        columns = [pl.Series(name, values, nan_to_null=True) for name, values in fitted.items()]
+        return pl.DataFrame(self._rows.select(self.task.keys)).hstack(columns)
