@@ -1,6 +1,7 @@
 """Regularised regression where the data already is: DuckDB SQL, Polars and Arrow.
 
-Importing this package adds the `regreg` namespace to Polars. torch and Numba load on first use.
+Importing this package adds the `regreg` namespace to Polars, and its native functions to every
+DuckDB database that is opened afterwards. torch and Numba load on first use.
 """
 
 from typing import TYPE_CHECKING, Any
@@ -10,10 +11,13 @@ from duckreg.errors import DuckregError
 from duckreg.frontends import polars_expressions, polars_frames  # noqa: F401
 from duckreg.frontends.jupysql import jupysql
 from duckreg.frontends.python.api import devices, public_function, to_sql
+from duckreg.frontends.sql.native import extension
 from duckreg.frontends.sql.register import register
 
 if TYPE_CHECKING:
     from duckreg.frontends.python.moments import Moments
+
+extension.install()
 
 ols = public_function("ols")
 ols_summary = public_function("ols_summary")

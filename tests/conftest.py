@@ -1,13 +1,12 @@
 from pathlib import Path
 
-import duckdb
 import polars as pl
 import pytest
 import torch
-from helpers import PythonFront, SqlFront
+from helpers import PythonFront, SqlFront, connect
 from hypothesis import HealthCheck, settings
 
-import duckreg
+from duckreg.frontends.sql import feeding
 
 settings.register_profile(
     "quick", derandomize=True, max_examples=15, deadline=None, database=None,
@@ -36,14 +35,33 @@ def dataset(data_folder):
 
 
 @pytest.fixture
-def con():
-    with duckreg.register(duckdb.connect()) as connection:
+def lanes(monkeypatch):
+    """The kinds of lane that rows have come through."""
+    seen, start = set(), feeding.Lane.__init__
+
+    def spy(self, *arguments):
+        seen.add(type(self).__name__)
+        start(self, *arguments)
+
+    monkeypatch.setattr(feeding.Lane, "__init__", spy)
+    return seen
+
+
+@pytest.fixture(params=["native", "python"])
+def route(request, lanes):
+    yield request.param
+    assert lanes <= ({"ArrowLane"} if request.param == "python" else {"SummingLane", "CopyingLane"})
+
+
+@pytest.fixture
+def con(route):
+    with connect(route) as connection:
         yield connection
 
 
 @pytest.fixture(scope="session")
 def shared_connection():
-    with duckreg.register(duckdb.connect()) as connection:
+    with connect() as connection:
         yield connection
 
 

@@ -10,7 +10,21 @@ from numpy.testing import assert_allclose
 from polars.testing import assert_frame_equal
 
 import duckreg
+from duckreg.frontends.sql.native import extension
 from duckreg.request.functions import FUNCTIONS
+
+
+def open_database(route, *arguments, **options):
+    """On the "python" route, the database is as if it had been opened before the import."""
+    extension.shared.skip_new_databases = route == "python"
+    try:
+        return duckdb.connect(*arguments, **options)
+    finally:
+        extension.shared.skip_new_databases = False
+
+
+def connect(route="native", *arguments, **options):
+    return duckreg.register(open_database(route, *arguments, **options))
 
 
 class SqlFront:

@@ -119,19 +119,19 @@ def test_an_interrupted_solve_stops_and_a_delayed_one_restarts(con, monkeypatch)
         return fit(self, penalties)
 
     con.register("t", frame_of(*problem(0)))
-    query = "SELECT status FROM ridge_fit(t, 'y', 1) LIMIT 1"
+    query = "SELECT status FROM lasso_fit(t, 'y', 1) LIMIT 1"
     monkeypatch.setattr(estimator.Estimator, "fit", slow_fit)
     monkeypatch.setattr(calls, "_PATIENCE", 0.05)
     wait, pauses = calls.Call.wait, [0.3]
     monkeypatch.setattr(
         calls.Call,
         "wait",
-        lambda self, last: wait(self, last) or (pauses and time.sleep(pauses.pop())) or False,
+        lambda self, fed: wait(self, fed) or (pauses and time.sleep(pauses.pop())) or False,
     )
     assert con.sql(query).fetchall() == [("ok",)]
     assert len(beats) > 40
     beats.clear()
-    monkeypatch.setattr(calls.Call, "wait", lambda self, last: con.interrupt() or wait(self, last))
+    monkeypatch.setattr(calls.Call, "wait", lambda self, fed: con.interrupt() or wait(self, fed))
     with pytest.raises(duckdb.InterruptException):
         con.sql(query).fetchall()
     time.sleep(1.2)

@@ -1,17 +1,18 @@
 """What is particular to the table functions: what they see, and what they leave behind."""
 
 import datetime
+import gc
 import uuid
 
 import duckdb
 import numpy as np
 import polars as pl
 import pytest
-from helpers import assert_same, frame_of, messy, problem
+from helpers import assert_same, connect, frame_of, messy, open_database, problem
 from numpy.testing import assert_allclose
 
 import duckreg
-from duckreg.frontends.sql import callbacks
+from duckreg.frontends.sql import running
 
 LINE = "SELECT range AS x, 3 * range + 2 AS y FROM range(10)"
 
@@ -122,12 +123,136 @@ def test_a_lateral_join_is_right_or_refused(con):
         try:
             together = con.sql(f"FROM range(2) o(k), {call}").fetchall()
         except duckdb.Error as error:
-            assert "lateral join" in str(error)
+            assert "lateral join" in str(error) or (apart is None and "no rows" in str(error))
         else:
             assert apart is not None and sorted(together) == sorted(apart), call
     with pytest.raises(duckdb.Error, match="lateral join"):
         con.sql("FROM range(2) o(k), ols_fit('FROM t WHERE x % 2 = o.k', 'y')").fetchall()
     assert len(con.sql("FROM range(2) o(k), ols_fit(t, 'y')").fetchall()) == 4
+
+
+def test_correlated_queries(con):
+    con.execute("CREATE TABLE t AS SELECT range AS x, range % 20 AS g, g * x AS y FROM range(200)")
+    con.execute("CREATE TABLE model AS FROM ols_fit(t, 'y', by := 'g')")
+    for value, call, expected in [
+        ("estimate", "ols_fit(t, 'y', by := 'g') f WHERE term = 'x' AND", np.arange(20)),
+        ("max(f.x)", "rolling_fit('SELECT *, x AS i FROM t', 'y', 'x', 'i', 3, by := 'g') f WHERE", np.arange(20)),
+        ("max(prediction / x)", "linear_predict(t, model) f WHERE x > 0 AND", np.arange(20)),
+        ("n_obs", "linear_score(t, 'y', model) f WHERE", np.full(20, 10)),
+    ]:  # fmt: skip
+        found = con.sql(
+            f"SELECT (SELECT {value} FROM {call} f.g = k) FROM range(20) v(k) ORDER BY k"
+        )
+        assert_allclose(np.ravel(found.fetchall()), expected, atol=1e-9)
+    with pytest.raises(duckdb.Error, match="lateral join"):
+        con.sql(
+            "FROM (VALUES (0), (1)) k(v), ols_fit('SELECT x, y FROM t WHERE g = v', 'y')"
+        ).fetchall()
+
+
+@pytest.mark.parametrize(
+    "setting", ["", "PRAGMA disable_optimizer", "SET disabled_optimizers = 'expression_rewriter'"]
+)
+def test_plans_that_duckdb_copies_or_leaves_as_written(con, setting):
+    con.execute(
+        f"CREATE TABLE t AS SELECT range AS x, 3 * x AS y, x % 2 AS g FROM range(5000); {setting}"
+    )
+    con.execute("CREATE TABLE model AS FROM ols_fit(t, 'y', by := 'g')")
+    for value, call, expected in [
+        ("estimate", "ols_fit(t, 'y') WHERE term = 'x'", 3),
+        ("prediction", "linear_predict(t, model) WHERE x = 1", 3),
+        ("r2", "linear_score(t, 'y', model) WHERE g = 1", 1),
+    ]:
+        for hint in ["", "NOT MATERIALIZED"][: 1 + ("rewriter" not in setting)]:
+            twice = (
+                f"WITH c AS {hint} (FROM {call}) SELECT a.{value}, b.{value} FROM c a, c b LIMIT 5"
+            )
+            assert_allclose(con.sql(twice).fetchall(), [(expected, expected)])
+
+
+def test_vectors_of_equal_rows_count_in_full(con):
+    con.execute(
+        "CREATE TABLE t AS SELECT x, 2 * x AS y FROM range(3) a(x), range(200000) ORDER BY x"
+    )
+    for source, rows in {
+        "t": 600_000,
+        "'SELECT x, 2 * x AS y FROM range(3) a(x), range(5000)'": 15_000,
+        "'SELECT 1 AS x, 2 AS y FROM range(5000)'": 5000,
+    }.items():
+        fit = con.sql(f"SELECT n_obs, estimate FROM ols_fit({source}, 'y', intercept := false)")
+        assert fit.fetchall() == [(rows, pytest.approx(2))]
+
+
+def test_a_recursive_query_fits_anew_in_each_step(con):
+    con.execute(f"CREATE TABLE t AS {LINE}; CREATE TABLE model AS FROM ols_fit(t, 'y')")
+    steps = """
+        WITH RECURSIVE steps(k, total) AS (
+            SELECT 0, 0::DOUBLE UNION ALL
+            SELECT k + 1, total + estimate + (SELECT max(prediction) FROM linear_predict(t, model))
+            FROM steps, ols_fit(t, 'y') WHERE term = 'x' AND k < 3)
+        SELECT total FROM steps ORDER BY k"""
+    assert_allclose(np.ravel(con.sql(steps).fetchall()), [0, 32, 64, 96])
+    doubling = """
+        WITH RECURSIVE points(k, x, y) AS (
+            SELECT 0, x, y::DOUBLE FROM t UNION ALL
+            SELECT k + 1, x, 2 * estimate * x FROM points, ols_fit('SELECT x, y FROM points UNION ALL SELECT 0, NULL', 'y')
+            WHERE term = 'x' AND k < 3)
+        SELECT max(y / 9) FROM points WHERE k = 3"""
+    try:
+        assert con.sql(doubling).fetchall()[0][0] == pytest.approx(24)
+    except duckdb.Error as error:
+        assert "No rows are left" in str(error)
+
+
+def test_a_refusal_is_our_message_alone_on_the_native_route(con, route):
+    con.execute(f"CREATE TABLE t AS {LINE}")
+    for call, message in {
+        "ridge_fit(t, 'y', -1)": "penalty must be",
+        "ols_fit(t, 'why')": "target: the source has no column 'why'",
+        "ols_fit('SELECT x / 0 AS x, y FROM t', 'y')": "Column 'x' holds infinity",
+        "ols_fit('FROM t LIMIT 1', 'y')": "OLS needs at least",
+        "ols_fit('FROM t WHERE x < 0', 'y')": "The source has no rows",
+        "linear_predict(t, t)": "model must be the result of a fit",
+        "linear_score(t, 'y', t)": "model must be the result of a fit",
+    }.items():
+        with pytest.raises(duckdb.Error, match=message) as refusal:
+            con.sql(f"FROM {call}").fetchall()
+        assert str(refusal.value).startswith(f"Invalid Input Error: {message}") == (
+            route == "native"
+        )
+        assert ("Python" in str(refusal.value)) == (route == "python")
+
+
+def test_a_source_with_no_rows(con):
+    con.execute(f"CREATE TABLE t AS SELECT *, x % 2 AS g FROM ({LINE})")
+    con.execute("CREATE TABLE model AS FROM ols_fit(t, 'y', by := 'g')")
+    nothing = "'FROM t WHERE x < 0'"
+    assert con.sql(f"FROM linear_predict({nothing}, model)").fetchall() == []
+    scores = con.sql(f"SELECT g, n_obs, r2 FROM linear_score({nothing}, 'y', model)")
+    assert scores.fetchall() == [(0, 0, None), (1, 0, None)]
+    with pytest.raises(duckdb.Error, match="model has no rows"):
+        con.sql("FROM linear_predict(t, 'FROM model WHERE g = 2')").fetchall()
+    for call in ("ols_fit({}, 'y', by := 'g')", "lasso_cv({}, 'y')", "linear_predict({}, model)"):
+        empty = con.sql("FROM " + call.format("'(select * from t where false limit 0)'"))
+        assert (empty.columns, empty.fetchall()) == (
+            con.sql("FROM " + call.format("t")).columns,
+            [],
+        )
+
+
+def test_scores_leave_out_columns_added_to_the_model(con):
+    con.execute(f"CREATE TABLE t AS SELECT *, x % 2 AS g FROM ({LINE})")
+    for by, keys in (("NULL", []), ("'g'", ["g"])):
+        con.execute(
+            f"CREATE OR REPLACE TABLE m AS SELECT *, term || '!' AS note FROM ols_fit(t, 'y', by := {by})"
+        )
+        assert con.sql("FROM linear_score(t, 'y', m)").columns == [
+            *keys,
+            "n_obs",
+            "r2",
+            "rmse",
+            "mae",
+        ]
 
 
 KEYS = [
@@ -254,36 +379,43 @@ def test_many_batches_on_any_number_of_threads(con, tmp_path, threads):
     assert con.sql("SELECT current_setting('threads')").fetchall() == [(threads,)]
 
 
-def test_register_again_on_cursors_and_on_the_default_connection(con):
+def test_register_again_and_on_cursors(con):
     assert duckreg.register(con) is con
     assert slope(duckreg.register(con.cursor()), "?", params=[LINE]) == pytest.approx(3)
+
+
+def test_the_default_connection():
     assert duckreg.register() is duckdb.default_connection()
     assert slope(duckdb, "?", params=[LINE]) == pytest.approx(3)
 
 
-def test_register_again_after_a_rollback():
-    with duckdb.connect() as con:
+def test_register_again_after_a_rollback(route):
+    with open_database(route) as con:
         duckreg.register(con.begin()).rollback()
         assert slope(duckreg.register(con), "?", params=[LINE]) == pytest.approx(3)
 
 
-def test_nothing_is_written_and_no_access_is_needed(tmp_path):
+def test_nothing_is_written_and_no_access_is_needed(route, tmp_path):
     path = tmp_path / "data.duckdb"
     with duckdb.connect(path) as con:
         con.execute(f"CREATE TABLE t AS {LINE}")
     before = path.read_bytes()
     for read_only in (True, False):
-        with duckdb.connect(path, read_only, {"enable_external_access": False}) as con:
-            assert slope(duckreg.register(con), "t") == pytest.approx(3)
+        locked = {"enable_external_access": False, "lock_configuration": True}
+        with connect(route, path, read_only, locked) as con:
+            assert slope(con, "t") == pytest.approx(3)
         assert path.read_bytes() == before
 
 
-def test_jobs_are_freed_after_success_failure_and_close():
-    others = set(callbacks._calls)
-    con = duckreg.register(duckdb.connect())
+def test_jobs_are_freed_after_success_failure_and_close(route):
+    def live():
+        return {number for number, entry in running.entries.items() if entry.call}
+
+    others = live()
+    con = connect(route)
     con.execute(f"CREATE TABLE t AS {LINE}")
     slope(con, "t")
-    assert set(callbacks._calls) <= others
+    assert live() <= others
     for _ in range(3):
         with pytest.raises(duckdb.Error, match="midway"):
             slope(
@@ -294,13 +426,12 @@ def test_jobs_are_freed_after_success_failure_and_close():
                 ],
             )
         con.sql("FROM linear_predict(t, 'FROM ols_fit(t, ''y'')')").fetchall()
-    assert len(set(callbacks._calls) - others) == 1
+    assert len(live() - others) == 1  # the last prediction
     con.close()
+    numbers = live() - others
     del con
-    import gc
-
     gc.collect()
-    assert set(callbacks._calls) <= others
+    assert not numbers & running.entries.keys()
 
 
 def test_intervals_keep_their_months(con):

@@ -9,6 +9,10 @@ import polars as pl
 from duckreg.columns import types
 from duckreg.columns.layout import repeated
 from duckreg.frontends.python.sources import Batches, Opened, Source, batch_rows, cast_columns
+from duckreg.frontends.sql import interrupts, running
+from duckreg.frontends.sql.feeding import Feeding
+from duckreg.frontends.sql.signatures import PREFIX
+from duckreg.jobs import Job
 from duckreg.quoting import fold_case, identifier
 
 
@@ -26,6 +30,40 @@ class RelationSource(Source):
                 yield from reader
 
         return [types.from_duckdb(name, self._types[name]) for name in names], batches()
+
+    def deliver(self, job: Job, batches: Batches) -> None:
+        """On DuckDB's threads, if the database has the native functions and order is no matter."""
+        import duckdb
+
+        if job.row_for_row or not self._is_native():
+            return super().deliver(job, batches)
+        call = Feeding(job, interrupts.listen(), self._time_zone(job.task.reads))
+        number, row = running.add(lambda: call), ", ".join(map(identifier, job.task.reads))
+        try:
+            self._relation.aggregate(f"{PREFIX}feed({number}, struct_pack({row}))").fetchall()
+            call.gather()
+        except duckdb.Error as error:
+            raise (call.failure or error) from None
+        finally:
+            running.forget(number)
+
+    def _is_native(self) -> bool:
+        import duckdb
+
+        try:
+            self._relation.aggregate(f"{PREFIX}feed(0, 0)")
+        except duckdb.CatalogException:
+            return False
+        return True
+
+    def _time_zone(self, names: list[str]) -> str:
+        if not any("TIME ZONE" in self._types[name] for name in names):
+            return "UTC"
+        return (
+            self._relation.limit(0)
+            .aggregate("count(*), current_setting('TimeZone')")
+            .fetchall()[0][1]
+        )
 
     def collect(self) -> pl.DataFrame:
         return self._relation.pl()

@@ -1,1 +1,1 @@
-"""Table functions for DuckDB, built from macros and Python scalar functions."""
+"""Table functions for DuckDB: macros whose plans call scalar functions, native or in Python."""

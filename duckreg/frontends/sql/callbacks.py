@@ -1,184 +1,128 @@
-"""The scalar functions that plans call, and the jobs that they share.
+"""What each function of a plan does, on either route. Those that read rows differ by route."""
 
-All are module-level: DuckDB drops its reference to a function when the connection that registered
-it closes, though other connections to that database may still call it.
-"""
+import json
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeGuard, cast
 
-import atexit
-import itertools
-import threading
-import time
-from typing import TYPE_CHECKING, Any, cast
-
+import polars as pl
 import pyarrow as pa
 
 from duckreg.errors import DuckregError
 from duckreg.frontends.python.api import devices
-from duckreg.frontends.sql import plans
-from duckreg.frontends.sql.plans import ESTIMATES, KEY, ROW
-from duckreg.request import results
-from duckreg.request.functions import FUNCTIONS
-from duckreg.threads import wait_until_idle
+from duckreg.frontends.sql import running
+from duckreg.frontends.sql.orders import Order
+from duckreg.frontends.sql.plans import plan
+from duckreg.frontends.sql.schema import read_schema
+from duckreg.frontends.sql.signatures import DEVICES, RESULTS, result_table
 
 if TYPE_CHECKING:
     from duckreg.frontends.sql.calls import Call, ModelCall
 
-_ids = itertools.count()
-_calls: "dict[int, Call]" = {}
-_failures: dict[int, str] = {}
-_exiting = threading.Event()
-
-# A query that DuckDB stops, and any prediction, ends without telling us. A connection runs one
-# query at a time, so its next one (or its end) frees the last's jobs: connection -> (query, jobs).
-_latest: dict[int, tuple[int, list[int]]] = {}
-
-# What `feed` returns for a full vector. DuckDB would wrap an array in a table on every call.
-_NOTHING = pa.table({"fed": pa.nulls(plans.VECTOR, pa.bool_())})
+_ARROW_TYPES = {
+    "BIGINT": pa.int64(),
+    "DOUBLE": pa.float64(),
+    "VARCHAR": pa.string_view(),
+    "DOUBLE[]": pa.large_list(pa.float64()),
+}
 
 
-def _free(job: int) -> None:
-    if (call := _calls.pop(job, None)) is not None:
-        call.close()
+def open_call(order_text: str, schema: str) -> int:
+    """DuckDB's optimiser calls this once for each copy that it makes of a plan.
+
+    Without the optimiser there are no copies, but it is called for every vector.
+    """
+    order = Order(*json.loads(order_text))
+    query = running.query_of(order.connection, order.query)
+
+    def start() -> "Call":
+        from duckreg.frontends.sql import calls
+
+        kind = calls.ModelCall if "model" in order.arguments else calls.start_fit
+        return kind(order, read_schema(schema))
+
+    number = query.add(start) if order.folds_constants or order.serial not in query.opened else 0
+    return number if order.folds_constants else query.opened.setdefault(order.serial, number)
 
 
-def forget_connection(connection: int) -> None:
-    for job in _latest.pop(connection, (0, []))[1]:
-        _free(job)
-        _failures.pop(job, None)
+def describe(order_text: str, schema: str) -> int:
+    order = Order(*json.loads(order_text))
+    running.query_of(order.connection, order.query).schemas[order.serial] = schema
+    return 0
 
 
-@atexit.register
-def _end_queries() -> None:
-    """Fail the queries of daemon threads. Python would kill those inside DuckDB, which aborts."""
-    _exiting.set()
-    for job in list(_calls):
-        _free(job)
-    others = (t for t in threading.enumerate() if t.daemon and t.name != "duckreg")
-    if _latest and any(others):
-        time.sleep(0.3)
-    wait_until_idle(5)
+def _has_rows(number: int | None, fed: int) -> TypeGuard[int]:
+    """An aggregate over no rows does not know its call."""
+    if fed and not number:
+        raise DuckregError(running.REPEATED)
+    return bool(number)
 
 
-def open_job(
-    name: str,
-    arguments: str,
-    connection: int,
-    query: int,
-    threads: int,
-    listens: bool,
-    schema: list[list[str]],
-) -> int:
-    from duckreg.frontends.sql.calls import start_call
-
-    if _exiting.is_set():
-        raise DuckregError("Python is exiting.")
-    if _latest.get(connection, (query,))[0] != query:
-        forget_connection(connection)
-    job = next(_ids)
-    _calls[job] = start_call(plans.read_call(name, arguments)[0], schema, threads)
-    if listens:
-        _calls[job].listen()
-    _latest.setdefault(connection, (query, []))[1].append(job)
-    return job
+def load(number: int | None, fed: int) -> int:
+    """The number of the call that applies the model."""
+    if not _has_rows(number, fed):
+        raise DuckregError("model has no rows. Check its filters.")
+    with running.using(number) as call:
+        model = cast("ModelCall", call)
+        model.load(fed)
+    running.end(number)
+    order = model.order
+    query = running.query_of(order.connection, order.query)
+    return query.add(lambda: model.apply(read_schema(query.schemas.get(order.serial, ""))))
 
 
-class _Running:
-    """Gives a job's call, and frees it at once if it fails."""
+def keys_of(schema: str) -> str:
+    from duckreg.frontends.sql.calls import key_types
 
-    def __init__(self, job: int) -> None:
-        self._job = job
-
-    def __enter__(self) -> "Call":
-        if self._job not in _calls:
-            raise DuckregError(_failures.get(self._job, "This duckreg call has ended."))
-        return _calls[self._job]
-
-    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
-        if error is not None:
-            _failures.setdefault(self._job, str(error))  # for the query's other threads
-            _free(self._job)
+    return json.dumps(key_types(read_schema(schema)))
 
 
-def feed(jobs: pa.ChunkedArray, rows: pa.ChunkedArray) -> pa.Table:
-    with _Running(jobs[0].as_py()) as call:
-        call.feed(rows)
-    return _NOTHING if len(rows) == len(_NOTHING) else _NOTHING.slice(0, len(rows))
+def wait(number: int | None, fed: int) -> int:
+    """How many more turns the query should wait."""
+    from duckreg.frontends.sql.calls import TURNS
+
+    if not _has_rows(number, fed):
+        return 0
+    with running.using(number) as call:
+        return 0 if cast("Call", call).wait(fed) else TURNS
 
 
-def load(job: int, fed: int) -> int:
-    with _Running(job) as call:
-        call.require_fed([fed])
-        cast("ModelCall", call).load_model()
-    return job
+def _as_one_list(table: pl.DataFrame, fields: dict[str, str]) -> pa.Array:
+    """Fields that the table lacks are NULL."""
+    rows = table.to_arrow(compat_level=pl.CompatLevel.newest())
+    present, columns = set(rows.column_names), []
+    for name, sql_type in fields.items():
+        kind = _ARROW_TYPES[sql_type]
+        column = rows[name].combine_chunks() if name in present else pa.nulls(len(rows), kind)
+        columns.append(column if column.type == kind else column.cast(kind))
+    structs = pa.StructArray.from_arrays(columns, list(fields))
+    return pa.LargeListArray.from_arrays([0, len(structs)], structs)
 
 
-def predict(jobs: pa.ChunkedArray, rows: pa.ChunkedArray) -> pa.Array:
-    with _Running(jobs[0].as_py()) as call:
-        if len(jobs.unique()) > 1:
-            raise DuckregError(plans.LATERAL)
-        return cast("ModelCall", call).predict(rows)
+def result(numbers: list[int | None]) -> pa.Array:
+    from duckreg.summaries.design import no_rows
+
+    number, *others = numbers
+    if others or not number:
+        raise DuckregError(running.REPEATED) if others else no_rows()
+    with running.using(number) as call:
+        table = cast("Call", call).result()
+    running.end(number)
+    return _as_one_list(table, RESULTS[result_table(call.job.task.request.function)])
 
 
-def wait(jobs: pa.ChunkedArray, fed: pa.ChunkedArray, turns: pa.ChunkedArray) -> pa.Array:
-    with _Running(jobs[0].as_py()) as call:
-        call.require_fed(fed.unique().to_pylist())
-        last = turns[-1].as_py() == plans.TURNS * plans.VECTOR - 1
-        return pa.repeat(call.wait(last), len(turns))
+def list_devices(rows: list[int | None]) -> pa.Array:
+    return pa.concat_arrays([_as_one_list(devices(), DEVICES)] * len(rows))
 
 
-def result(jobs: pa.ChunkedArray, after: pa.ChunkedArray) -> pa.Array:
-    job = jobs[0].as_py()
-    with _Running(job) as call:
-        if len(jobs) > 1:
-            raise DuckregError(plans.LATERAL)
-        rows = call.result()
-    _free(job)
-    fields = RESULTS[plans.result_table(call.request.function)]
-    columns = [rows[name] if name in rows.column_names else pa.nulls(len(rows)) for name in fields]
-    packed = (
-        pa.table(columns, names=list(fields)).combine_chunks().to_struct_array().combine_chunks()
-    )
-    return pa.LargeListArray.from_arrays([0, len(packed)], packed)
+# These take one row's arguments.
+BY_ROW: dict[str, Callable[..., Any]] = {
+    "plan": plan,
+    "open": open_call,
+    "load": load,
+    "describe": describe,
+    "keys_of": keys_of,
+    "wait": wait,
+}
 
-
-def list_devices() -> list[dict[str, Any]]:
-    return devices().to_dicts()
-
-
-def _result_fields() -> dict[str, dict[str, str]]:
-    tables: dict[str, dict[str, str]] = {}
-    for function in FUNCTIONS.values():
-        if function.columns:
-            fields = tables.setdefault(plans.result_table(function), {ROW: "BIGINT"})
-            fields |= {name: results.sql_type(name) for name in function.columns}
-            fields |= {KEY: "BLOB"} if "by" in function.optional else {}
-    return tables | {"rolling": {ROW: "BIGINT", ESTIMATES: "DOUBLE[]", "n_obs": "BIGINT"}}
-
-
-RESULTS = _result_fields()
-
-
-def _list_of_structs(fields: dict[str, str]) -> str:
-    return "STRUCT(" + ", ".join(f'"{name}" {kind}' for name, kind in fields.items()) + ")[]"
-
-
-def scalar_functions() -> dict[str, tuple[Any, Any, str, dict[str, Any]]]:
-    """Name: (function, parameter types, result type, settings)."""
-    volatile = {"side_effects": True}
-    by_batch = volatile | {"type": "arrow", "null_handling": "special"}
-    two = ["BIGINT", "BIGINT"]
-    opening = ["VARCHAR", "VARCHAR", "BIGINT", "UBIGINT", "BIGINT", "BOOLEAN", "VARCHAR[][]"]
-    device_rows = _list_of_structs({name: results.sql_type(name) for name in results.DEVICES})
-    return {
-        "plan": (plans.plan, ["VARCHAR", "BIGINT", "VARCHAR"], "VARCHAR", {}),
-        "open": (open_job, opening, "BIGINT", volatile),
-        "feed": (feed, None, "BOOLEAN", by_batch),
-        "load": (load, two, "BIGINT", volatile),
-        "predict": (predict, None, "DOUBLE", by_batch),
-        "wait": (wait, [*two, "BIGINT"], "BOOLEAN", by_batch),
-        "devices": (list_devices, [], device_rows, volatile),
-        **{
-            name: (result, two, _list_of_structs(fields), by_batch)
-            for name, fields in RESULTS.items()
-        },
-    }
+# These take each row's first argument, and give each a list of structs.
+TABLES = {"devices": list_devices, **dict.fromkeys(RESULTS, result)}

@@ -1,39 +1,40 @@
-"""One running call of a table function. DuckDB pushes rows; the arithmetic runs beside it."""
+"""One running call of a table function: its job, and its result in the form that a plan unpacks."""
 
-import threading
 import time
-from abc import ABC, abstractmethod
-from collections.abc import Callable
 from concurrent import futures
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 import polars as pl
 import pyarrow as pa
 
 from duckreg import jobs
-from duckreg.columns.layout import Names
-from duckreg.columns.types import Column, Kind, from_duckdb
+from duckreg.columns.layout import Names, needed_columns
+from duckreg.columns.types import Column, from_duckdb
+from duckreg.columns.values import group_order
 from duckreg.errors import DuckregError
-from duckreg.frontends.sql import interrupts
-from duckreg.frontends.sql.plans import ESTIMATES, KEY, LATERAL, ROW
-from duckreg.models.predict import Predictor, check_output, model_inputs
-from duckreg.models.score import Scorer
+from duckreg.frontends.sql.feeding import Feeding
+from duckreg.frontends.sql.orders import Order
+from duckreg.frontends.sql.plans import WHOLE_TYPES, key_field
+from duckreg.frontends.sql.running import REPEATED
+from duckreg.frontends.sql.signatures import ESTIMATES, PLACE
+from duckreg.jobs.apply import ScoreJob
+from duckreg.jobs.fit import FitJob
 from duckreg.models.stored import StoredModel
 from duckreg.progress import Progress
 from duckreg.request.parse import Request
+from duckreg.request.results import MODEL_COLUMNS
 from duckreg.runtime import Runtime
+from duckreg.summaries.design import no_rows
 from duckreg.threads import submit
 
-# Rows are handed over once they hold this many values; more would fall out of the CPU's cache.
-_HANDOVER_VALUES = 2**19
+# The query waits in turns, which start at `_TURN` seconds and lengthen so that they cover a day.
+TURNS, _TURN, _GROWTH = 256, 0.05, 1 / 20
 
-# With fewer columns than this DuckDB is the slower side, so its thread keeps a core to itself.
-_ARITHMETIC_BOUND = 128
-
-# The query waits in turns of this many seconds. If it has not come back after `_PATIENCE`, it was
-# probably interrupted, so solving stops; should the query come back after all, solving starts over.
-_TURN, _PATIENCE = 0.05, 0.5
+# A query that has not come back after this many seconds was probably interrupted, so solving stops.
+# Should it come back after all, solving starts over.
+_PATIENCE = 0.5
 
 
 class _Abandoned(Exception):
@@ -48,175 +49,147 @@ class _Watch(Progress):
             raise _Abandoned
 
 
-def _as_batch(parts: list[pa.ChunkedArray]) -> pa.RecordBatch:
-    chunks = [chunk for part in parts for chunk in part.chunks]
-    return pa.RecordBatch.from_struct_array(
-        chunks[0] if len(chunks) == 1 else pa.concat_arrays(chunks)
-    )
+def _runtime(order: Order, request: Request) -> Runtime:
+    return Runtime.start(request.options.device, order.threads, _Watch())
 
 
-class Call(ABC):
-    """Subclasses say what to do with the rows; this class keeps DuckDB's threads from waiting."""
+def _columns(schema: dict[str, str], names: list[str]) -> dict[str, Column]:
+    return {name: from_duckdb(name, schema[name]) for name in names if name in schema}
 
-    def __init__(self, request: Request, columns: dict[str, Column], threads: int) -> None:
-        self.request, self._columns = request, columns
-        self._names = Names(list(columns), ignore_case=True)
-        self._watch, self._lock = _Watch(), threading.Lock()
-        self._runtime = Runtime.start(request.options.device, threads, self._watch)
-        self._threads = self._runtime.threads
-        self._waiting: list[pa.ChunkedArray] = []
-        self._rows = self._values = self._width = 0
-        self._next_look = float("inf")
-        self._feeding: futures.Future[None] | None = None
+
+def _names(schema: dict[str, str]) -> Names:
+    return Names(list(schema), ignore_case=True)
+
+
+class Call(Feeding):
+    """Solves beside the query, which stays free to hear an interrupt."""
+
+    def __init__(self, job: jobs.Job, order: Order) -> None:
+        super().__init__(job, order.listens, order.time_zone)
+        self.order, self._watch = order, cast(_Watch, job.runtime.progress)
         self._solving: futures.Future[pl.DataFrame] | None = None
 
-    @abstractmethod
-    def _update(self, batch: pa.RecordBatch) -> None: ...
+    def end_scan(self, fed: int) -> None:
+        # Under a lateral join, DuckDB feeds one call the rows of every outer row.
+        if self.gather() != fed:
+            raise DuckregError(REPEATED)
+        self.job.end_scan()
 
-    def _end_scan(self) -> None:  # noqa: B027
-        pass
+    def _finish(self) -> pl.DataFrame:
+        return self.job.finish()
 
-    @abstractmethod
-    def _finish(self) -> pl.DataFrame: ...
-
-    def require_fed(self, counts: list[int]) -> None:
-        """Under a lateral join, DuckDB feeds one job the rows of every outer row."""
-        if counts != [self._rows]:
-            raise DuckregError(LATERAL)
-
-    def listen(self) -> None:
-        interrupts.heard()  # an earlier Ctrl-C was not meant for this call
-        self._next_look = 0.0
-
-    def _look_for_interrupt(self) -> None:
-        if time.monotonic() >= self._next_look:
-            self._next_look = time.monotonic() + _TURN / 2
-            if interrupts.heard():
-                raise KeyboardInterrupt
-
-    def feed(self, rows: pa.ChunkedArray) -> None:
-        with self._lock:
-            self._waiting.append(rows)
-            self._rows += len(rows)
-            self._width = self._width or rows.type.num_fields
-            self._values += len(rows) * self._width
-            if self._values >= _HANDOVER_VALUES:
-                self._hand_over(beside=self._threads > 1)
-
-    def _hand_over(self, beside: bool = False) -> None:
-        """At most one batch is in work and one filling, which bounds memory."""
-        self._look_for_interrupt()
-        if self._feeding is not None:
-            self._feeding.result()
-        parts, self._waiting, self._values = self._waiting, [], 0
-        self._runtime.threads = self._threads - (beside and self._width < _ARITHMETIC_BOUND)
-        if beside:
-            self._feeding = submit(lambda: self._update(_as_batch(parts)))
-        elif parts:
-            self._update(_as_batch(parts))
-
-    def wait(self, last: bool) -> bool:
-        """Whether the result is ready after one more turn. The last turn lasts until it is."""
-        self._look_for_interrupt()
-        self._watch.deadline = float("inf")
+    def wait(self, fed: int) -> bool:
+        """Whether the result is ready after one more turn."""
         if self._solving is None:
             self._started = time.monotonic()
-            self._hand_over()
-            self._end_scan()
-        if self._solving is None or (self._solving.done() and self._gave_up()):
+            self.end_scan(fed)
+        return self._solve_for(max(_TURN, (time.monotonic() - self._started) * _GROWTH))
+
+    def _solve_for(self, seconds: float) -> bool:
+        self._watch.deadline, end = float("inf"), time.monotonic() + seconds
+        if self._solving is None or self._gave_up():
             self._solving = submit(self._finish)
-        # Turns lengthen slowly, so that the plan's fixed number of them covers a day.
-        turn = max(_TURN, (time.monotonic() - self._started) / 200)
-        futures.wait([self._solving], None if last else turn)
+        while not self._solving.done() and time.monotonic() < end:
+            futures.wait([self._solving], _TURN)
+            self.look_for_interrupt()
         self._watch.deadline = time.monotonic() + _PATIENCE
         return self._solving.done() and not self._gave_up()
 
     def _gave_up(self) -> bool:
-        return self._solving is not None and isinstance(self._solving.exception(), _Abandoned)
+        solving = self._solving
+        return bool(solving and solving.done() and isinstance(solving.exception(), _Abandoned))
 
-    def result(self) -> pa.Table:
+    def result(self) -> pl.DataFrame:
+        while not self._solve_for(_TURN):
+            pass
         assert self._solving is not None
-        return self._solving.result().to_arrow(compat_level=pl.CompatLevel.newest())
+        return self._solving.result()
 
     def close(self) -> None:
         self._watch.closed = True
+        super().close()
+        self.job.close()
 
 
 class FitCall(Call):
-    def __init__(self, request: Request, columns: dict[str, Column], threads: int) -> None:
-        super().__init__(request, columns, threads)
-        task = jobs.prepare(request, self._names)
-        request = task.request
-        if request.options.by:
-            request = replace(request, options=replace(request.options, by=(KEY,)))
-        task = replace(task, request=request, keys=[ROW])
-        self._job = jobs.start(
-            task, columns | {KEY: Column(KEY, Kind.OTHER, "BLOB")}, self._runtime
-        )
+    """Its result names each group by its place among the keys, in their order."""
 
-    def _update(self, batch: pa.RecordBatch) -> None:
-        self._job.update(batch)
+    def end_scan(self, fed: int) -> None:
+        super().end_scan(fed)
+        if isinstance(self.job, FitJob) and (keys := self.job._designs.keys) is not None:
+            self.job._designs.keys = pa.record_batch({PLACE: np.argsort(group_order(keys)) + 1})
 
-    def _end_scan(self) -> None:
-        self._job.end_scan()
 
+class RollingCall(Call):
     def _finish(self) -> pl.DataFrame:
-        table = self._job.finish()
-        if not self._job.row_for_row:
-            return table.hstack([pl.Series(ROW, np.arange(len(table)))])
-        rows, *estimates, counts = table.get_columns()
+        place, *estimates, counts = self.job.finish().sort(PLACE).get_columns()
         packed = pl.select(pl.concat_arr(estimates).arr.to_list()).to_series()
-        return pl.DataFrame({ROW: rows, ESTIMATES: packed, "n_obs": counts})
+        return pl.DataFrame({PLACE: place, ESTIMATES: packed, "n_obs": counts})
 
-    def close(self) -> None:
-        super().close()
-        self._job.close()
+
+def start_fit(order: Order, schema: dict[str, str]) -> Call:
+    task = jobs.prepare(order.request(), _names(schema))
+    options = task.request.options
+    keys = {}
+    for place, name in enumerate(options.by):
+        whole = schema[name] in WHOLE_TYPES
+        keys[key_field(place, whole)] = "BIGINT" if whole else "BLOB"
+    request = replace(task.request, options=replace(options, by=tuple(keys)))
+    rolls = options.order_by is not None
+    reads = [*needed_columns(request.options), *[PLACE] * rolls]
+    task = replace(task, request=request, reads=reads, keys=[PLACE])
+    job = jobs.start(
+        task, _columns(schema | keys | {PLACE: "BIGINT"}, reads), _runtime(order, request)
+    )
+    return (RollingCall if rolls else FitCall)(job, order)
+
+
+def key_types(schema: dict[str, str]) -> dict[str, str]:
+    """The columns of a model table that come before `term`."""
+    names = list(schema)
+    return {name: schema[name] for name in names[: names.index("term") if "term" in names else 1]}
+
+
+class _ModelRows(jobs.Job):
+    def __init__(self, request: Request, schema: dict[str, str], runtime: Runtime) -> None:
+        reads = list(key_types(schema) | {name: "" for name in schema if name in MODEL_COLUMNS})
+        super().__init__(jobs.Task(request, reads, []), _columns(schema, reads), runtime)
+        self._batches: list[pa.RecordBatch] = []
+
+    def update(self, batch: pa.RecordBatch) -> None:
+        self._batches.append(batch)
+
+    def part(self) -> list[pa.RecordBatch]:
+        return self._batches
+
+    def merge(self, *parts: list[pa.RecordBatch]) -> None:
+        self._batches += (batch for part in parts for batch in part)
+
+    def finish(self) -> pa.Table:
+        return pa.Table.from_batches(self._batches)
 
 
 class ModelCall(Call):
-    """Is fed the model first, then the rows to predict or score."""
+    """Is fed a model table, and then starts the call that applies it."""
 
-    def __init__(self, request: Request, columns: dict[str, Column], threads: int) -> None:
-        super().__init__(request, columns, threads)
-        self._model_rows: list[pa.RecordBatch] = []
-        self._scorer: Scorer | None = None
+    def __init__(self, order: Order, schema: dict[str, str]) -> None:
+        request = order.request()
+        super().__init__(_ModelRows(request, schema, _runtime(order, request)), order)
 
-    def _update(self, batch: pa.RecordBatch) -> None:
-        if self._scorer is None:
-            self._model_rows.append(batch)
-        else:
-            self._scorer.update(batch)
+    def load(self, fed: int) -> None:
+        self.end_scan(fed)
+        table = self.job.finish()
+        numbered = PLACE in table.column_names
+        self._model = StoredModel(table.drop_columns([PLACE] * numbered), self.job.runtime)
+        if numbered:
+            firsts = np.unique(self._model.row_group, return_index=True)[1]
+            self._places = pa.record_batch({PLACE: table[PLACE].to_numpy()[firsts]})
 
-    def load_model(self) -> None:
-        self._hand_over()
-        table = pa.Table.from_batches(self._model_rows) if self._model_rows else pa.table({})
-        model, options = StoredModel(table, self._runtime), self.request.options
-        self._predictor = Predictor(
-            model, model_inputs(model, self._names), self._columns, self._runtime
-        )
-        self._model_rows, self._rows, self._width = [], 0, 0
-        if options.target is None:
-            check_output(options.output, self._names)
-            return
-        target = self._names.find(options.target, "target")
-        self._scorer = Scorer(model, self._predictor, target, self._columns, self._runtime)
-        self._a_row_of_each = table[ROW].to_numpy()[
-            np.unique(model.row_group, return_index=True)[1]
-        ]
-
-    def predict(self, rows: pa.ChunkedArray) -> pa.Array:
-        self._look_for_interrupt()
-        with self._lock:
-            return pa.array(self._predictor.predict(_as_batch([rows]))[0], from_pandas=True)
-
-    def _finish(self) -> pl.DataFrame:
-        assert self._scorer is not None
-        measures = self._scorer.measures(np.arange(len(self._a_row_of_each)))
-        return pl.DataFrame({ROW: self._a_row_of_each, **measures})
-
-
-def start_call(request: Request, schema: list[list[str]], threads: int) -> Call:
-    kind: Callable[..., Call] = ModelCall if "model" in request.function.required else FitCall
-    return kind(
-        request, {name: from_duckdb(name, type_name) for name, type_name in schema}, threads
-    )
+    def apply(self, schema: dict[str, str]) -> Call:
+        if not schema:
+            raise no_rows()
+        task = jobs.prepare(self.job.task.request, _names(schema), self._model)
+        job = jobs.start(task, _columns(schema, task.reads), _runtime(self.order, task.request))
+        if isinstance(job, ScoreJob):
+            job.keys = self._places
+        return Call(job, self.order)

@@ -7,8 +7,10 @@ the main thread runs itself. When another thread has a query's one task, nobody 
 import atexit
 import contextlib
 import functools
+import os
 import signal
 import socket
+import sys
 import threading
 
 
@@ -22,6 +24,19 @@ def _sockets() -> tuple[socket.socket, socket.socket]:
     return pair
 
 
+def _after_fork() -> None:
+    """A child would write its signals to the socket that its parent reads."""
+    if _sockets.cache_info().currsize:
+        ours = _sockets()[1].fileno()
+        _sockets.cache_clear()
+        if (before := signal.set_wakeup_fd(-1)) != ours:
+            signal.set_wakeup_fd(before)
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_after_fork)
+
+
 def listen() -> bool:
     """Whether Ctrl-C would interrupt this thread, and `heard` will now tell of it."""
     main = threading.current_thread() is threading.main_thread()
@@ -31,6 +46,7 @@ def listen() -> bool:
     before = signal.set_wakeup_fd(ours, warn_on_full_buffer=False)
     if before not in (-1, ours):  # an event loop has it, and keeps it
         signal.set_wakeup_fd(before)
+    heard()  # an earlier Ctrl-C was not meant for this call
     return before in (-1, ours)
 
 

@@ -1,45 +1,32 @@
 """The query that a table function stands for, written when the caller's query is bound.
 
-Being part of the caller's query, it sees exactly the caller's rows. It opens a job with the
+Being part of the caller's query, it sees exactly the caller's rows. It opens a call with the
 source's schema, feeds it the rows, waits for it, and unpacks its result. Every name that it
 introduces starts with `__duckreg_`, so that it hides none of the caller's.
 """
 
 import json
 import re
-from collections.abc import Iterable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable
 
-from duckreg.frontends.sql import interrupts
+from duckreg.frontends.sql.orders import read_order
+from duckreg.frontends.sql.signatures import ESTIMATES, PLACE, result_table
 from duckreg.frontends.sql.sources import relation_of
 from duckreg.quoting import fold_case, identifier, literal
-from duckreg.request.functions import FUNCTIONS, Function
-from duckreg.request.parse import Request, parse
-from duckreg.request.results import MODEL_COLUMNS
+from duckreg.request.parse import Request
 
-PREFIX = "__duckreg_"
-KEY, ROW, ESTIMATES = "__duckreg_key", "__duckreg_row", "__duckreg_estimates"
-VECTOR, TURNS = 2048, 2048
-LATERAL = "A source or model cannot refer to the outer row of a lateral join. Use by instead."
-_JOB = "(FROM __duckreg_job)"
+# Keys of these types are fed as they are. Any other is fed as bytes that sort as it does.
+WHOLE_TYPES = ("TINYINT", "SMALLINT", "INTEGER", "BIGINT", "UTINYINT", "USMALLINT", "UINTEGER")
 
-_TEXT_FILE = re.compile(r"(?i)\.(csv|tsv|json|jsonl|ndjson)\b|read_(csv|json)")
+_EVERY_COLUMN = "struct_pack(*COLUMNS(*))"
+_SCHEMA = f"typeof({_EVERY_COLUMN})"
 
-
-class Inputs(NamedTuple):
-    source: str
-    row: list[str]  # the fields of the struct that is fed
-    keys: list[str]
+# How tools such as dbt ask for a result's columns without its rows.
+_COLUMNS_ONLY = re.compile(r"(?i)\slimit\s+0[\s);]*$")
 
 
-def read_call(name: str, arguments: str) -> tuple[Request, dict[str, Any]]:
-    values = json.loads(arguments)
-    return parse(FUNCTIONS[name], {k: v for k, v in values.items() if k != "source"}), values
-
-
-def result_table(function: Function) -> str:
-    """Which scalar function returns this function's rows."""
-    return "penalised" if function.family else function.name
+def key_field(place: int, whole: bool) -> str:
+    return f"__duckreg_{'whole' if whole else 'sorted'}_{place}"
 
 
 def _distinct(names: Iterable[str | None]) -> list[str]:
@@ -47,121 +34,142 @@ def _distinct(names: Iterable[str | None]) -> list[str]:
     return list(map(identifier, spelt.values()))
 
 
-def _in_one_thread(relation: str) -> str:
-    """DuckDB's threads only queue for Python's lock, unless they have text to parse."""
-    return relation if _TEXT_FILE.search(relation) else f"(FROM {relation} OFFSET 0)"
+def _key_fields(keys: list[str]) -> dict[str, str]:
+    """Two for each key, of which DuckDB folds one to NULL once it knows the key's type."""
+    fields = {}
+    for place, key in enumerate(keys):
+        whole = f"typeof({key}) IN {WHOLE_TYPES}"
+        # Without some text in it, a short sort key would be a BIGINT.
+        sort_key = f"create_sort_key({key}, 'ASC NULLS LAST', '', 'ASC NULLS LAST')"
+        fields[key_field(place, True)] = f"CASE WHEN {whole} THEN TRY_CAST({key} AS BIGINT) END"
+        fields[key_field(place, False)] = f"CASE WHEN {whole} THEN NULL ELSE {sort_key} END"
+    return fields
 
 
-def _sort_key(keys: list[str]) -> str:
-    """Keys of any type as bytes that compare as they do, so they need not pass through Arrow."""
-    # Without some text among them, short keys would give a BIGINT.
-    ordered = (f"{key}, 'ASC NULLS LAST'" for key in (*keys, "''"))
-    return f"create_sort_key({', '.join(ordered)})"
+def _open(order: str) -> str:
+    return f"__duckreg_open({order}, {_SCHEMA})"
 
 
-def _inputs(request: Request, relation: str) -> Inputs:
+def _fed(call: str, row: str) -> str:
+    """Aggregates that feed the rows, and give the call and their count."""
+    return f"__duckreg_feed({call}, {row}) AS __duckreg_call, count(*) AS __duckreg_fed"
+
+
+def _feeding(request: Request, relation: str, order: str, *more: str) -> tuple[str, str]:
+    """The aggregates of `_fed`, with `more` fields in each row, and the source to run them on."""
     options = request.options
+    if options.features is None and not options.exclude and not options.by:
+        return _fed(_open(order), _EVERY_COLUMN), relation
     roles = (options.target, options.weights, options.fold_column, options.order_by)
+    features = (*(options.features or ()), *options.categorical)
     # With no column named, a stub keeps the struct from being empty, which would not bind.
-    used = _distinct((*roles, *options.cluster, *(options.features or ()))) or ["__duckreg_stub"]
-    folded, keys = set(map(fold_case, used)), _distinct(options.by)
+    used = _distinct((*roles, *options.cluster, *features)) or ["__duckreg_stub"]
+    folded = set(map(fold_case, used))
     unused = [c for c in _distinct((*options.exclude, *options.by)) if fold_case(c) not in folded]
     # Every named column is made to exist, so that a misspelt one gets our message.
     stubs = ", ".join(f"NULL AS {column}" for column in used + unused)
-    source = f"(FROM {relation} UNION ALL BY NAME SELECT {stubs} WHERE false)"
+    source = f"""(
+        SELECT *, {_open(order)} AS __duckreg_opened FROM {relation}
+        UNION ALL BY NAME SELECT {stubs} WHERE false)"""
     if options.features is None:
-        used = [f"*COLUMNS(* EXCLUDE ({', '.join(unused)}))" if unused else "*COLUMNS(*)"]
-    return Inputs(source, [*used, f"{KEY} := {_sort_key(keys)}"] if keys else used, keys)
+        used = [f"*COLUMNS(* EXCLUDE ({', '.join([*unused, '__duckreg_opened'])}))"]
+    keys = (f"{name} := {value}" for name, value in _key_fields(_distinct(options.by)).items())
+    return _fed("__duckreg_opened", f"struct_pack({', '.join([*used, *keys, *more])})"), source
 
 
-def _feed(fields: Iterable[str], job: str = _JOB) -> str:
-    """Feeds the rows, and counts them."""
-    return f"count(__duckreg_feed({job}, struct_pack({', '.join(fields)}))) + count(*)"
+def _result(request: Request) -> str:
+    """A list of structs. Between the turns of `list_reduce`, DuckDB looks for an interrupt."""
+    wait = "__duckreg_wait(__duckreg_call, __duckreg_fed)"
+    turns = f"list_reduce(range({wait}), lambda __duckreg_left, __duckreg_turn: {wait}, 0)"
+    return f"__duckreg_{result_table(request.function)}(__duckreg_call, {turns})"
 
 
-def _result(function: Function, fed: str) -> str:
-    """Waiting in short turns, one per vector of a range, lets DuckDB hear an interrupt."""
+def _keyed(request: Request, fed: str, shown: Iterable[str], keys: str = "") -> str:
+    """`fed` is one row, with a list of keys that keep their types by never leaving DuckDB."""
     return f"""
-    __duckreg_solved AS MATERIALIZED (
-        SELECT turn FROM range({TURNS * VECTOR}) AS turns(turn)
-        WHERE __duckreg_wait({_JOB}, ({fed}), turn) LIMIT 1),
-    __duckreg_result AS MATERIALIZED (
-        SELECT unnest(
-            __duckreg_{result_table(function)}({_JOB}, (FROM __duckreg_solved)),
-            max_depth := 2))"""
+    SELECT __duckreg_key.* {keys}, {", ".join(shown)} FROM (
+        SELECT __duckreg_keys[{PLACE}] AS __duckreg_key, * EXCLUDE (__duckreg_keys) FROM (
+            SELECT __duckreg_keys, unnest({_result(request)}, max_depth := 2) FROM ({fed})))"""
 
 
-def _fit_plan(request: Request, relation: str) -> str:
-    source, row, keys = _inputs(request, relation)
-    source = _in_one_thread(source)
-    shown = ", ".join(f"result.{identifier(name)}" for name in request.columns)
+def _fit_plan(request: Request, order: str, relation: str) -> str:
+    aggregates, source = _feeding(request, relation, order)
+    keys, shown = _distinct(request.options.by), list(map(identifier, request.columns))
     if not keys:
-        return f"""{_result(request.function, f"SELECT {_feed(row)} FROM {source}")}
-        SELECT {shown} FROM __duckreg_result AS result"""
-    fed = "SELECT coalesce(sum(__duckreg_fed), 0)::BIGINT FROM __duckreg_keys"
+        return f"""
+        SELECT {", ".join(shown)} FROM (
+            SELECT unnest({_result(request)}, max_depth := 2)
+            FROM (SELECT {aggregates} FROM {source}))"""
+    fields = _key_fields(keys)
+    groups = f"""
+        SELECT {", ".join(f"{value} AS {name}" for name, value in fields.items())},
+            first(struct_pack({", ".join(keys)})) AS __duckreg_key, {aggregates}
+        FROM {source} GROUP BY {", ".join(fields)}"""
+    in_order = ", ".join(f"{name} ASC NULLS LAST" for name in fields)
+    fed = f"""
+        SELECT max(__duckreg_call) AS __duckreg_call, sum(__duckreg_fed)::BIGINT AS __duckreg_fed,
+            list(__duckreg_key ORDER BY {in_order}) AS __duckreg_keys
+        FROM ({groups})"""
+    return _keyed(request, fed, shown)
+
+
+def _rolling_plan(request: Request, order: str, relation: str) -> str:
+    aggregates, source = _feeding(request, relation, order, PLACE)
+    keys = _distinct((*request.options.by, request.options.order_by))
+    fed = f"""
+        SELECT {aggregates},
+            list(struct_pack({", ".join(keys)}) ORDER BY {PLACE} ASC) AS __duckreg_keys
+        FROM (SELECT *, row_number() OVER () AS {PLACE} FROM {source})"""
+    names = enumerate(request.columns[:-1], 1)
+    estimates = (f"{ESTIMATES}[{place}] AS {identifier(name)}" for place, name in names)
+    return _keyed(request, fed, [*estimates, "n_obs"])
+
+
+def _loaded(order: str, model: str, *more: str) -> str:
+    fed = ", ".join([_fed(_open(order), _EVERY_COLUMN), *more])
+    loaded = "__duckreg_load(__duckreg_call, __duckreg_fed) AS __duckreg_model"
+    return f"SELECT {loaded}, * FROM (SELECT {fed} FROM {model})"
+
+
+def _applied(loaded: str, order: str) -> str:
+    """The call that applies the model. `describe` tells it of the source, and gives 0."""
+    return f"(SELECT __duckreg_model FROM {loaded}) + __duckreg_describe({order}, {_SCHEMA})"
+
+
+def _predict_plan(request: Request, order: str, relation: str, model: str) -> str:
+    call = _applied(f"({_loaded(order, model)})", order)
+    output = identifier(request.options.output)
+    return f"SELECT *, __duckreg_predict({call}, {_EVERY_COLUMN}) AS {output} FROM {relation}"
+
+
+def _score_plan(request: Request, order: str, relation: str, model: str) -> str:
+    # Only DuckDB knows the model's columns, so it casts each row to the struct of its keys.
+    structure = f"__duckreg_keys_of({_SCHEMA})"
+    key = f"cast_to_type({_EVERY_COLUMN}, from_json('{{}}', {structure}))"
+    keys = f"list({key} ORDER BY {PLACE} ASC) AS __duckreg_keys"
+    numbered = f"(SELECT row_number() OVER () AS {PLACE}, * FROM {model})"
+    aggregates = _fed(_applied("__duckreg_loaded", order), _EVERY_COLUMN)
+    fed = f"""
+        SELECT greatest(scan.__duckreg_call, __duckreg_model) AS __duckreg_call,
+            scan.__duckreg_fed, __duckreg_keys
+        FROM (SELECT {aggregates} FROM {relation}) AS scan, __duckreg_loaded"""
     return f"""
-    __duckreg_keys AS MATERIALIZED (
-        SELECT {", ".join(keys)}, {_sort_key(keys)} AS {KEY}, {_feed(row)} AS __duckreg_fed
-        FROM {source} GROUP BY ALL),
-    {_result(request.function, fed)}
-    SELECT {", ".join(f"keys.{key}" for key in keys)}, {shown}
-    FROM __duckreg_result AS result LEFT JOIN __duckreg_keys AS keys USING ({KEY})
-    ORDER BY result.{ROW} ASC"""
-
-
-def _rolling_plan(request: Request, relation: str) -> str:
-    options = request.options
-    source, row, keys = _inputs(request, relation)
-    roles = (options.target, options.weights, options.order_by)
-    kept = _distinct((*roles, *(options.features or ()), *options.by))
-    fed = f"SELECT {_feed([*row, ROW])} FROM {_in_one_thread('__duckreg_rows')}"
-    shown = [f"source.{column}" for column in (*keys, identifier(str(options.order_by)))]
-    for place, name in enumerate(request.columns[:-1], 1):
-        shown.append(f"result.{ESTIMATES}[{place}] AS {identifier(name)}")
-    return f"""
-    __duckreg_rows AS MATERIALIZED (
-        SELECT {", ".join(kept)}, row_number() OVER () AS {ROW} FROM {source}),
-    {_result(request.function, fed)}
-    SELECT {", ".join(shown)}, result.n_obs
-    FROM __duckreg_result AS result LEFT JOIN __duckreg_rows AS source USING ({ROW})
-    ORDER BY result.{ROW} ASC"""
-
-
-def _model_plan(request: Request, relation: str, model: str) -> str:
-    source, job, everything = _in_one_thread(relation), "(FROM __duckreg_loaded)", ["*COLUMNS(*)"]
-    loading = f"""
-    __duckreg_model AS MATERIALIZED (SELECT *, row_number() OVER () AS {ROW} FROM {model}),
-    __duckreg_loaded AS MATERIALIZED (
-        SELECT __duckreg_load({_JOB}, {_feed(everything)}) FROM __duckreg_model)"""
-    if request.function.job == "predict":
-        prediction = f"__duckreg_predict({job}, struct_pack(*COLUMNS(*)))"
-        return f"""{loading}
-        SELECT *, {prediction} AS {identifier(request.options.output)} FROM {source}"""
-    fed = f"SELECT {_feed(everything, job)} + 0 * {job} FROM {source}"
-    # A schema is unknown while binding, so keys are whatever the model has beyond its own columns.
-    keys = f"COLUMNS(lambda name: name NOT IN ({', '.join(map(literal, MODEL_COLUMNS))}))"
-    return f"""{loading},
-    {_result(request.function, fed)}
-    SELECT keys.* EXCLUDE ({ROW}), result.* EXCLUDE ({ROW})
-    FROM __duckreg_result AS result
-    LEFT JOIN (SELECT {keys} FROM __duckreg_model) AS keys USING ({ROW})
+    WITH __duckreg_loaded AS MATERIALIZED ({_loaded(order, numbered, keys)})
+    {_keyed(request, fed, request.columns, f"EXCLUDE ({PLACE})")}
     ORDER BY ALL ASC NULLS LAST"""
 
 
-def plan(name: str, connection: int, arguments: str) -> str:
-    request, values = read_call(name, arguments)
-    relation = relation_of(values["source"], "source")
-    if "model" in values:
-        rest = _model_plan(request, relation, relation_of(values["model"], "model"))
-    elif request.function.job == "rolling":
-        rest = _rolling_plan(request, relation)
-    else:
-        rest = _fit_plan(request, relation)
-    return f"""
-    WITH __duckreg_job AS MATERIALIZED (
-        SELECT __duckreg_open(
-            '{name}', {literal(arguments)}, {connection}, current_query_id(),
-            current_setting('threads'), {interrupts.listen()},
-            list([column_name, column_type] ORDER BY place ASC))
-        FROM (SELECT *, row_number() OVER () AS place FROM (DESCRIBE FROM {relation}))),
-    {rest}"""
+_PLANS: dict[str, Callable[..., str]] = {
+    "rolling": _rolling_plan,
+    "predict": _predict_plan,
+    "score": _score_plan,
+}
+
+
+def plan(name: str, arguments: str) -> str:
+    order = read_order(name, arguments)
+    request, given = order.request(), order.arguments
+    roles = ("source", "model") if "model" in given else ("source",)
+    relations = [relation_of(given.get(role), role) for role in roles]
+    query = _PLANS.get(name, _fit_plan)(request, literal(json.dumps(order)), *relations)
+    return f"{query} LIMIT 0" if _COLUMNS_ONLY.search(given["source"]) else query

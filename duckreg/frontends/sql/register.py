@@ -5,9 +5,10 @@ import threading
 import weakref
 from typing import TYPE_CHECKING
 
-from duckreg.frontends.sql import callbacks
+from duckreg.frontends.sql import python_route, running
 from duckreg.frontends.sql.norms import NORMS
-from duckreg.frontends.sql.plans import PREFIX
+from duckreg.frontends.sql.orders import SETTINGS
+from duckreg.frontends.sql.signatures import PREFIX
 from duckreg.quoting import identifier
 from duckreg.request.functions import FUNCTIONS, Function
 
@@ -26,12 +27,12 @@ def _macro(function: Function, connection: int) -> str:
         *(f"{identifier(name)} := NULL" for name in function.optional),
     ]
     # As JSON any option passes through one function, and an INTERVAL keeps its months.
-    arguments = ", ".join(
-        f"'{name}': {identifier(name)}" for name in (*required, *function.optional)
-    )
+    values = {name: identifier(name) for name in (*required, *function.optional)}
+    values |= SETTINGS | {"connection": str(connection)}
+    arguments = ", ".join(f"'{name}': {value}" for name, value in values.items())
     return (
         f"CREATE OR REPLACE TEMP MACRO {function.sql_name}({', '.join(parameters)}) AS TABLE "
-        f"FROM query({PREFIX}plan('{function.name}', {connection}, to_json({{{arguments}}})))"
+        f"FROM query({PREFIX}plan('{function.name}', to_json({{{arguments}}})))"
     )
 
 
@@ -50,21 +51,15 @@ def register(connection: "DuckDBPyConnection | None" = None) -> "DuckDBPyConnect
     with _lock:
         if connection not in _registered:
             _registered[connection] = next(_numbers)
-            weakref.finalize(connection, callbacks.forget_connection, _registered[connection])
-        # Scalar functions belong to the database, which another connection may have served.
-        found = "SELECT function_name FROM duckdb_functions() WHERE starts_with(function_name, ?)"
+            weakref.finalize(connection, running.forget_connection, _registered[connection])
+        found = """
+            SELECT function_name FROM duckdb_functions()
+            WHERE starts_with(function_name, ?) AND function_type <> 'macro'"""
         present = {name for (name,) in connection.execute(found, [PREFIX]).fetchall()}
-        for name, (function, parameters, result, settings) in callbacks.scalar_functions().items():
-            if PREFIX + name in present:
-                continue
-            try:
-                connection.create_function(PREFIX + name, function, parameters, result, **settings)
-            except duckdb.NotImplementedException:
-                # A rollback undid the function, yet this connection will not take its name again.
-                with connection.cursor() as other:
-                    other.create_function(PREFIX + name, function, parameters, result, **settings)
+        if f"{PREFIX}feed" not in present:  # the database is older than our import
+            python_route.install(connection, present)
     macros = [_macro(f, _registered[connection]) for f in FUNCTIONS.values() if f.sql_name]
-    devices = f"SELECT unnest({PREFIX}devices(), recursive := true)"
+    devices = f"SELECT unnest({PREFIX}devices(0, 0), recursive := true)"
     macros.append(f"CREATE OR REPLACE TEMP MACRO duckreg_devices() AS TABLE {devices}")
     connection.execute(";\n".join([*macros, *NORMS]))
     return connection

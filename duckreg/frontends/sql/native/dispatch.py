@@ -1,0 +1,85 @@
+"""What Python does when one of DuckDB's threads calls a native function and no kernel suffices."""
+
+import ctypes
+import functools
+import threading
+from typing import TYPE_CHECKING, Any, cast
+
+from duckreg.errors import DuckregError
+from duckreg.frontends.sql import callbacks, running
+from duckreg.frontends.sql.native import exchange, tickets
+from duckreg.frontends.sql.native.capi import Word, duckdb
+from duckreg.frontends.sql.signatures import SIGNATURES
+
+if TYPE_CHECKING:
+    from duckreg.frontends.sql.native.readers import Reader
+
+_NAMES = list(SIGNATURES)
+
+# Text of up to this many bytes lies in its view; longer text is at the view's second word.
+_INLINE_BYTES = 12
+
+
+def _text(view: int) -> str:
+    size = ctypes.c_uint32.from_address(view).value
+    start = view + 4 if size <= _INLINE_BYTES else Word.from_address(view + 8).value
+    return ctypes.string_at(start, size).decode()
+
+
+def _argument(chunk: int, place: int, kind: str, row: int) -> Any:
+    vector = duckdb.data_chunk_get_vector(chunk, place)
+    validity, data = duckdb.vector_get_validity(vector), duckdb.vector_get_data(vector)
+    if validity and not Word.from_address(validity + row // 64 * 8).value >> row % 64 & 1:
+        return None
+    return _text(data + 16 * row) if kind == "VARCHAR" else Word.from_address(data + 8 * row).value
+
+
+def _by_row(name: str, chunk: int, out: int) -> None:
+    for row in range(duckdb.data_chunk_get_size(chunk)):
+        kinds = enumerate(SIGNATURES[name].parameters)
+        value = callbacks.BY_ROW[name](*(_argument(chunk, k, kind, row) for k, kind in kinds))
+        if isinstance(value, str):
+            text = value.encode()
+            duckdb.vector_assign_string_element_len(out, row, text, len(text))
+        else:
+            Word.from_address(duckdb.vector_get_data(out) + 8 * row).value = value
+
+
+def _read_rows(name: str, chunk: int, out: int, kernel_ran: bool) -> None:
+    from duckreg.frontends.sql.native import fields, readers
+
+    number, thread = _argument(chunk, 0, "BIGINT", 0), threading.get_ident()
+    with running.using(number) as call:
+        reader = cast("Reader | None", call.readers.get(thread))
+        if reader is None and kernel_ran:
+            raise DuckregError(running.REPEATED)
+        if reader is None:
+            start = readers.start_lane if name == "feed" else readers.start_predictor
+            with fields.find_fields(chunk, call.job.task.reads, call.time_zone) as found:
+                reader = call.readers[thread] = start(call, found)
+        if kernel_ran:
+            reader.visit(out)
+        else:
+            tickets.issue(number, reader)
+            call.when_scan_ends(functools.partial(tickets.revoke, number))
+
+
+def dispatch(info: int, function: int, chunk: int, out: int, kernel_ran: bool) -> bool:
+    """False if the query has to fail."""
+    name = _NAMES[function]
+    try:
+        if name in callbacks.BY_ROW:
+            _by_row(name, chunk, out)
+        elif name in callbacks.TABLES:
+            rows = range(duckdb.data_chunk_get_size(chunk))
+            firsts = [_argument(chunk, 0, "BIGINT", row) for row in rows]
+            exchange.write(callbacks.TABLES[name](firsts), out)
+        else:
+            _read_rows(name, chunk, out, kernel_ran)
+    except Exception as error:
+        message = str(error) if isinstance(error, DuckregError) else f"duckreg failed: {error!r}"
+        kind = "aggregate" if name == "feed" else "scalar"
+        set_error = getattr(duckdb, f"{kind}_function_set_error")
+        set_error(info, message.encode(errors="backslashreplace"))
+        return False
+    return True

@@ -1,0 +1,55 @@
+"""The functions that plans call. Both routes define them from this table.
+
+None is volatile, or DuckDB would repeat a call for each outer row of a correlated subquery.
+"""
+
+from typing import NamedTuple
+
+from duckreg.request import results
+from duckreg.request.functions import FUNCTIONS, Function
+
+PREFIX = "__duckreg_"
+
+# In a result, the place of each row's keys in a list that the plan has kept.
+PLACE = "__duckreg_place"
+ESTIMATES = "__duckreg_estimates"
+
+# A type's name, or the fields of a list of structs.
+SqlType = str | dict[str, str]
+
+
+class Signature(NamedTuple):
+    parameters: tuple[str, ...]
+    result: SqlType
+
+
+def result_table(function: Function) -> str:
+    """Which scalar function returns this function's rows."""
+    return "penalised" if function.family else function.name
+
+
+def _result_fields() -> dict[str, dict[str, str]]:
+    tables: dict[str, dict[str, str]] = {}
+    for function in FUNCTIONS.values():
+        if function.columns:
+            fields = tables.setdefault(result_table(function), {PLACE: "BIGINT"})
+            fields |= {name: results.sql_type(name) for name in function.columns}
+    return tables | {"rolling": {PLACE: "BIGINT", ESTIMATES: "DOUBLE[]", "n_obs": "BIGINT"}}
+
+
+RESULTS = _result_fields()
+DEVICES = {name: results.sql_type(name) for name in results.DEVICES}
+
+SIGNATURES = {
+    "plan": Signature(("VARCHAR", "VARCHAR"), "VARCHAR"),
+    "open": Signature(("VARCHAR", "VARCHAR"), "BIGINT"),
+    "feed": Signature(("BIGINT", "ANY"), "BIGINT"),  # the one aggregate
+    "load": Signature(("BIGINT", "BIGINT"), "BIGINT"),
+    "describe": Signature(("VARCHAR", "VARCHAR"), "BIGINT"),
+    "keys_of": Signature(("VARCHAR",), "VARCHAR"),
+    "predict": Signature(("BIGINT", "ANY"), "DOUBLE"),
+    "wait": Signature(("BIGINT", "BIGINT"), "BIGINT"),
+    # The second argument only makes the query wait.
+    **{name: Signature(("BIGINT", "BIGINT"), fields) for name, fields in RESULTS.items()},
+    "devices": Signature(("BIGINT", "BIGINT"), DEVICES),
+}
