@@ -45,10 +45,13 @@ def _connect():
     return duckreg.register(duckdb.connect())
 
 
-def streamed_sql(count):
+def streamed_sql(count, threads):
     con = _connect()
-    fit = lambda rows: con.execute("FROM ridge_fit(?, 'y', 1)", [_rows(rows)]).fetchall()
-    return _added_megabytes(lambda: fit(1000), lambda: fit(int(count)))
+    con.execute(f"SET threads = {threads}")
+    # DuckDB reads each branch of a union on a thread of its own.
+    rows = lambda count: " UNION ALL ".join([_rows(count // 16)] * 16)
+    fit = lambda count: con.execute("FROM ridge_fit(?, 'y', 1)", [rows(count)]).fetchall()
+    return _added_megabytes(lambda: fit(1600), lambda: fit(int(count)))
 
 
 def streamed_parquet(path):
@@ -100,11 +103,24 @@ def start_up(stage):
     start = time.perf_counter()
     import duckreg
 
+    if stage == "sql":
+        _connect().sql("FROM ridge_fit('SELECT range AS x, x * x AS y FROM range(3)', 'y', 1)").pl()
     if stage == "fit":
         import polars as pl
 
         duckreg.ridge(pl.DataFrame({"x": [1.0, 2.0, 4.0], "y": [1.0, 3.0, 4.0]}), "y", 1)
     return time.perf_counter() - start
+
+
+def connect_milliseconds():
+    """What the import adds to opening a database."""
+    import duckdb
+
+    opening = lambda: min(_seconds(lambda: duckdb.connect().close()) for _ in range(20))
+    before = opening()
+    import duckreg  # noqa: F401
+
+    return 1e3 * (opening() - before)
 
 
 def _fresh(function, *arguments, **environment):
@@ -119,9 +135,9 @@ def _fresh(function, *arguments, **environment):
 
 
 def rows():
-    for count in (20, 200):
-        added = _fresh(streamed_sql, count * 10**6)
-        yield f"Memory added, SQL fit over {count}M×10 | {added:.0f} MB | under 500 MB"
+    for count, threads in ((20, 2), (200, 2), (200, 16)):
+        added = _fresh(streamed_sql, count * 10**6, threads)
+        yield f"Memory added, SQL fit over {count}M×10 on {threads} threads | {added:.0f} MB | under 500 MB"
     with tempfile.TemporaryDirectory() as folder:
         _connect().sql(_rows(200_000_000)).write_parquet(f"{folder}/rows.parquet")
         added = _fresh(streamed_parquet, f"{folder}/rows.parquet")
@@ -130,9 +146,13 @@ def rows():
         for what in ("rows", "groups"):
             yield f"Time for ten times the {what} | {_fresh(growth, what):.1f}× | at most 12×"
         yield f"`import duckreg` | {_fresh(start_up, 'import'):.2f} s | under 0.5 s"
-        for name, target in [("compiling the kernels", 15), ("kernels cached", 3)]:
-            seconds = _fresh(start_up, "fit", NUMBA_CACHE_DIR=folder)
-            yield f"Import and first fit, {name} | {seconds:.1f} s | under {target} s"
+        yield f"Added to `duckdb.connect()` | {_fresh(connect_milliseconds):.1f} ms | at most 5 ms"
+        for (stage, where), (name, target) in itertools.product(
+            [("fit", "Polars"), ("sql", "SQL")],
+            [("compiling the kernels", 15), ("kernels cached", 3)],
+        ):
+            seconds = _fresh(start_up, stage, NUMBA_CACHE_DIR=f"{folder}/{stage}")
+            yield f"Import and first {where} fit, {name} | {seconds:.1f} s | under {target} s"
 
 
 if __name__ == "__main__":

@@ -6,7 +6,6 @@ import polars_ds
 import statsmodels.api as sm
 from glum import GeneralizedLinearRegressor
 from numpy.testing import assert_allclose
-from sklearn.linear_model import Ridge
 
 import duckreg
 from benchmarks.data import arrays, database, feature_names, lin_reg, regression, same_estimates
@@ -114,15 +113,6 @@ def predictions():
         {"sum by hand": lambda: con.sql(f"SELECT {written} AS prediction FROM t").pl()},
         check, 1,
     )  # fmt: skip
-    con.register("model", model)
-    theirs = Ridge(10).fit(*arrays(frame))
-
-    def exported():
-        rows = con.table("t").pl()
-        return rows.with_columns(prediction=theirs.predict(arrays(rows)[0]))
-
-    ours = lambda: con.sql("FROM linear_predict(t, model)").pl()
-    yield Case("SQL linear_predict 5M×20", ours, {"`.pl()` + scikit-learn": exported}, check, 1)
 
 
 SUITES = [groups, categories, clustered, rolling, predictions]

@@ -14,7 +14,7 @@ import matplotlib
 import nbformat
 import polars as pl
 import pytest
-from helpers import frame_of, problem
+from helpers import connect, frame_of, problem
 from matplotlib import pyplot
 from nbclient import NotebookClient
 
@@ -44,7 +44,8 @@ def in_scratch_folder(tmp_path, monkeypatch):
 
 
 @named(PAGES)
-def test_snippets_run_and_links_resolve(path, con):
+def test_snippets_run_and_links_resolve(path):
+    con = connect()
     text = path.read_text()
     con.execute(SALES)
     names = {"con": con, "sales": con.table("sales").pl(), "pl": pl, "duckreg": duckreg}

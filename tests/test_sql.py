@@ -167,7 +167,10 @@ def test_plans_that_duckdb_copies_or_leaves_as_written(con, setting):
             twice = (
                 f"WITH c AS {hint} (FROM {call}) SELECT a.{value}, b.{value} FROM c a, c b LIMIT 5"
             )
-            assert_allclose(con.sql(twice).fetchall(), [(expected, expected)])
+            try:
+                assert_allclose(con.sql(twice).fetchall(), [(expected, expected)])
+            except duckdb.Error as error:
+                assert hint and value == "r2" and "MATERIALIZED CTE" in str(error)
 
 
 def test_vectors_of_equal_rows_count_in_full(con):

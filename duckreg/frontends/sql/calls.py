@@ -100,9 +100,10 @@ class Call(Feeding):
         return bool(solving and solving.done() and isinstance(solving.exception(), _Abandoned))
 
     def result(self) -> pl.DataFrame:
+        if self._solving is None:  # another copy of the plan has taken it
+            raise DuckregError(REPEATED)
         while not self._solve_for(_TURN):
             pass
-        assert self._solving is not None
         return self._solving.result()
 
     def close(self) -> None:

@@ -153,9 +153,11 @@ def _score_plan(request: Request, order: str, relation: str, model: str) -> str:
         SELECT greatest(scan.__duckreg_call, __duckreg_model) AS __duckreg_call,
             scan.__duckreg_fed, __duckreg_keys
         FROM (SELECT {aggregates} FROM {relation}) AS scan, __duckreg_loaded"""
+    # DuckDB does not copy a query that ends in DISTINCT to each place that reads it.
     return f"""
-    WITH __duckreg_loaded AS MATERIALIZED ({_loaded(order, numbered, keys)})
-    {_keyed(request, fed, request.columns, f"EXCLUDE ({PLACE})")}
+    SELECT DISTINCT * FROM (
+        WITH __duckreg_loaded AS MATERIALIZED ({_loaded(order, numbered, keys)})
+        {_keyed(request, fed, request.columns, f"EXCLUDE ({PLACE})")})
     ORDER BY ALL ASC NULLS LAST"""
 
 

@@ -17,8 +17,8 @@ if TYPE_CHECKING:
     from duckreg.frontends.sql.feeding import Feeding
 
 REPEATED = (
-    "A source or model cannot refer to the outer row of a lateral join or subquery, nor be random "
-    "inside one. Use by, and fit outside the subquery."
+    "DuckDB would run this call more than once. Its source or model cannot refer to the outer row "
+    "of a lateral join or subquery: use by instead. Otherwise put the call in a MATERIALIZED CTE."
 )
 
 
