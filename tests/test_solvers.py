@@ -155,7 +155,7 @@ def test_glmnet_conversion(alpha, expected):
 def test_the_reported_gap_bounds_the_distance_to_the_optimum():
     import torch
 
-    from duckreg.solvers.gap import duality_gap
+    from duckreg.solvers.gap import certify
     from duckreg.solvers.loss import Gram
     from duckreg.solvers.penalty import Penalty
 
@@ -170,7 +170,7 @@ def test_the_reported_gap_bounds_the_distance_to_the_optimum():
 
     both, strength = torch.tensor(np.c_[x, y]), torch.full((1, 20, 5), 0.1, dtype=torch.float64)
     loss, penalty = Gram((both.T @ both / len(y))[None]), Penalty(strength, strength, None, False)
-    gaps = duality_gap(loss, penalty, torch.tensor(points)[None])[0].numpy()
+    gaps = certify(loss, penalty, torch.tensor(points)[None]).gap[0].numpy()
     assert (gaps >= objective(points) - objective(best) - 1e-15).all()
     assert gaps[0] < 1e-3 < gaps[-1]
 

@@ -16,6 +16,16 @@ from duckreg.kernels.simd import at, pointer
 # A window whose columns each keep this share of their squares is solved here, in doubles.
 _EASY = 1e-4
 
+# Sums of squares below this have lost digits, or those of their low parts, to underflow.
+FADED = 1e-280
+
+# In half-lives. Exact sums take their shift from rows this recent, and renew it this often: about
+# a row that has faded, the spread of those that still count would be lost in the offset.
+_RECENT = 30.0
+
+# In half-lives: an older row's weight is exactly 0 as a double.
+_VANISHED = 2200.0
+
 
 class Timeline(NamedTuple):
     """Rows in order, and the window that ends at each."""
@@ -27,16 +37,16 @@ class Timeline(NamedTuple):
 
 
 @routine
-def _choose_shift(rows: np.ndarray, start: int, stop: int, exact: bool, shift: Pointer) -> None:
+def _choose_shift(timeline: Timeline, start: int, stop: int, exact: bool, shift: Pointer) -> None:
     """The front's last row is in all its windows; exact sums prefer the values of least size."""
-    found = False
+    rows, times, latest = timeline.rows, timeline.times, -1
     for i in range(stop - 1, start - 1, -1):
+        if latest >= 0 and (not exact or (len(times) > 0 and times[latest] - times[i] > _RECENT)):
+            return
         if rows[i, 0] > 0:
             for j in range(1, rows.shape[1]):
-                shift[j] = rows[i, j] if not found or abs(rows[i, j]) < abs(shift[j]) else shift[j]
-            found = True
-            if not exact:
-                return
+                shift[j] = rows[i, j] if latest < 0 or abs(rows[i, j]) < abs(shift[j]) else shift[j]
+            latest = max(latest, i)
 
 
 @routine
@@ -78,7 +88,7 @@ def _solve(
         for j in range(first, i):
             factor = row[j] * sums[j * (j + 3) // 2]
             pivot, row[j] = pivot - factor * row[j], factor
-        if i < target and whole != 0 and not _EASY * whole < pivot < np.inf:
+        if 0 < whole < FADED or (i < target and whole != 0 and not _EASY * whole < pivot < np.inf):
             return False
         row[i] = 1 / pivot if whole != 0 else 0.0
     out[0], offset = 0.0, shift[target]
@@ -117,10 +127,14 @@ def slide(
     low = split = end = 0
     for k in range(len(chosen)):
         start, stop = starts[chosen[k]], ends[chosen[k]]
-        if not low <= start < split or stop < end:
+        stale = False
+        if exact and decays:
+            start += np.searchsorted(times[start:stop], times[stop - 1] - _VANISHED)
+            stale = split > 0 and times[stop - 1] - times[split - 1] > _RECENT
+        if stale or not low <= start < split or stop < end:
             low, split, end = start, stop, stop
             if intercept or exact:
-                _choose_shift(rows, start, stop, exact, shift)
+                _choose_shift(timeline, start, stop, exact, shift)
             for entry in range(stride):
                 back[entry] = 0.0
             for i in range(stop - 1, start - 1, -1):

@@ -83,7 +83,8 @@ def score_rows(
     """Add each row's score to its cluster or, with none, write its weight in the sandwich's meat.
 
     Run g holds the rows of group g. `residual[g]` maps a row to its residual, and `whiten[g]` to a
-    vector whose squared length is its leverage. The weight is (w e)² / (1 - leverage)^power.
+    vector whose squared length is its leverage. The weight is (w e)² / (1 - leverage)^power, or
+    -w where the leverage is 1 and leaves it undefined.
     """
     block = open_block(rows)
     errors, part, free = pointer(work), at(pointer(work), ROWS), at(pointer(work), 2 * ROWS)
@@ -104,8 +105,10 @@ def score_rows(
             for i in range(count):
                 row, root = source_row(block, first + i), block.values[i]
                 if len(clusters) == 0:
-                    usable = free[i] > _FULL_LEVERAGE
-                    out[row] = (root * errors[i]) ** 2 / free[i] ** power if usable else 0.0
+                    if free[i] > _FULL_LEVERAGE:
+                        out[row] = (root * errors[i]) ** 2 / free[i] ** power
+                    else:
+                        out[row] = -root * root
                 elif root > 0:
                     # The last entry counts rows: a cluster of dropped rows is no cluster.
                     score = at(pointer(out), clusters[row] * (slots + 1))

@@ -1,5 +1,7 @@
 """The constrained form: find the penalty at which the coefficients' norm meets the bound."""
 
+import functools
+
 import numpy as np
 
 from duckreg.models.estimator import Estimator, overlay
@@ -7,6 +9,8 @@ from duckreg.models.tables import OK, Fit
 
 # This far below the faintest term's scale, the fit is the limit as the penalty goes to 0.
 _FLOOR = {"lasso": 1e-11, "ridge": 1e-20}
+# Collinear terms also need it this far below the penalty that holds back their weakest direction.
+_UNHELD = 1e-10
 _STEP = 10.0
 
 
@@ -18,15 +22,21 @@ def bounded_fit(estimator: Estimator, bound: float, family: str) -> Fit:
 
     exact = estimator.unpenalised()
     slack = (exact.failure[:, 0] == OK) & (estimator.norm(exact) <= bound)
-    high, floor = estimator.extent()[0], _FLOOR[family] * estimator.faintest()
+    total = estimator.design.loss.squares[:, -1].cpu().numpy()
+    high, floor = estimator.extent()[0], _FLOOR[family] * estimator.faintest(total)
+    weakest = functools.cache(lambda: estimator.spectrum()[1])
     while (over := excess(high) > 0).any():
         high = np.where(over, high * _STEP**3, high)
     # With aliased terms or too few rows the bound can be slack although OLS does not meet it.
     low, searching = high.copy(), ~slack
     while searching.any():
         high, low = np.where(searching, low, high), np.where(searching, low / _STEP, low)
-        over = excess(low) > 0
-        searching &= ~over & (low > floor)
+        norm = estimator.norm(estimator.fit(low[:, None]))
+        over = norm > bound
+        searching &= ~over
+        if (searching & (low <= floor)).any():
+            held = weakest() * (norm if family == "lasso" else 1.0)
+            searching &= (low > floor) | ((low > _UNHELD * held) & (norm > 0))
     binding = np.flatnonzero(over & ~slack)
 
     def binding_excess(penalties: np.ndarray, which: np.ndarray) -> np.ndarray:

@@ -4,12 +4,13 @@ import numpy as np
 import torch
 
 from duckreg.errors import DuckregError, listing
-from duckreg.models.ols import unpenalised
+from duckreg.models.ols import least_squares, unpenalised
 from duckreg.models.tables import NOT_CONVERGED, OK, Fit
 from duckreg.progress import Progress
 from duckreg.request.options import Options
 from duckreg.request.parse import Request
-from duckreg.solvers.gap import allowed_gap
+from duckreg.solvers.linalg import reciprocal
+from duckreg.solvers.loss import Gram
 from duckreg.solvers.penalty import Penalty
 from duckreg.solvers.problem import Problem
 from duckreg.summaries.design import Design
@@ -70,7 +71,8 @@ class Estimator:
                 sizes = Penalty(l1, l2, group, False).total(self._tensor(design.present).double())
                 l1 = l1 * sizes.clamp(min=1).sqrt()
         free = None if self._factors.all() else self._tensor(np.flatnonzero(self._factors == 0))
-        self._problem = Problem(loss, Penalty(l1, l2, group, options.positive), free, l1_ratio)
+        self._weights = Penalty(l1, l2, group, options.positive)
+        self._problem = Problem(loss, self._weights, free, l1_ratio)
         self.underdetermined = design.present.sum(1) > design.rows
 
     def _tensor(self, values: np.ndarray) -> torch.Tensor:
@@ -84,13 +86,47 @@ class Estimator:
     def extent(self) -> tuple[np.ndarray, np.ndarray]:
         """[B] each: the ends of the default grid."""
         if self._ratio == 0:
-            largest, least = map(self._penalty, self._problem.spectrum())
+            largest, least = self.spectrum()
             return largest * _PAST_SPECTRUM, least / _PAST_SPECTRUM
         top = self._penalty(self._problem.zeroing_strength())
         return top, top * np.where(self.underdetermined, 1e-2, 1e-3)
 
-    def faintest(self) -> np.ndarray:
-        return self._penalty(self._problem.faintest_strength())
+    def spectrum(self) -> tuple[np.ndarray, np.ndarray]:
+        """[B] each: the largest and least penalties at which ridge halves some direction."""
+        design = self.design
+        varies = design.loss.squares[:, :-1].cpu().numpy() > 0
+        independent = varies & ~design.terms.references(design.present, design.intercept)
+        rank = np.minimum(independent.sum(1), design.rows - design.intercept)
+        largest, least = self._problem.spectrum(self._tensor(rank - (self._factors == 0).sum()))
+        return self._penalty(largest), self._penalty(least)
+
+    def faintest(self, rss: np.ndarray) -> np.ndarray:
+        """[B]: the penalty above which the term on the smallest scale cannot explain any of rss."""
+        return self._penalty(self._problem.faintest_strength(self._tensor(np.sqrt(rss)[:, None])))
+
+    def hiding_penalty(self) -> np.ndarray:
+        """[B]: the least penalty that shuts out something which OLS finds significant; or infinite.
+
+        Terms that nearly cancel, such as a start and an end, matter only far below their own scale.
+        """
+        design = self.design
+        if not isinstance(design.loss, Gram):
+            return np.full(len(design.rows), np.inf)
+        _, factor, rank = least_squares(design)
+        # Row j holds the coefficients that fit what term j adds to the earlier ones.
+        w = factor.inverse() * factor.projected[:, :, None]
+        if self._deviation is not None:
+            w *= self._tensor(self._deviation)[:, None]
+        ones = w.new_ones((1, 1))
+        slope = self._weights.scaled(ones * self._ratio, ones * 2 * (1 - self._ratio)).value(w)
+        gain, freedom = factor.projected**2, self._tensor(design.rows - rank)
+        significant = gain * freedom[:, None] > self._significant_gain() * factor.rss[:, None]
+        strength = torch.where(significant & (slope > 0), gain * reciprocal(slope), torch.inf)
+        return strength.amin(-1).cpu().numpy() / self._multiplier[:, 0]
+
+    def _significant_gain(self) -> torch.Tensor:
+        """[B, 1]: in variances, a gain that the best of this many useless terms rarely makes."""
+        return self._tensor(4 + 2 * np.log1p(self.design.present.sum(1, keepdims=True)))
 
     def grid(self) -> np.ndarray:
         """[B, K], falling."""
@@ -136,15 +172,15 @@ class Estimator:
             self._tensor(np.minimum(penalties, _HUGE) * self._multiplier),
         )
         approach = len(self.design.terms) > 16 and bool(self.underdetermined.any())
-        w, gap = self._problem.path(strength, self._progress.advance, approach)
+        found = self._problem.path(strength, self._progress.advance, approach)
+        w = found.w
         if self._deviation is not None:
             w = w / self._tensor(self._deviation)[:, None]
-        solved = (gap <= allowed_gap(loss)).cpu().numpy()
         return Fit(
             coefficients=w.cpu().numpy(),
-            rss=loss.rss(w).cpu().numpy(),
-            failure=np.where(solved, OK, NOT_CONVERGED),
-            by_model={"dual_gap": self._in_user_units(gap.cpu().numpy())},
+            rss=loss.accurate_rss(w, beside=loss.squares[:, -1:]).cpu().numpy(),
+            failure=np.where(found.solved.cpu().numpy(), OK, NOT_CONVERGED),
+            by_model={"dual_gap": self._in_user_units(found.gap.cpu().numpy())},
         )
 
 

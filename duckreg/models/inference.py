@@ -14,8 +14,12 @@ from duckreg.models.ols import LeastSquares, least_squares, unpenalised
 from duckreg.models.tables import OK, REFERENCE, column, keyed, ratio
 from duckreg.request.parse import Request
 from duckreg.request.results import INFERENCE
+from duckreg.solvers.loss import ROUNDING
 from duckreg.summaries.design import Design, Designs
 from duckreg.summaries.tall import TallDesigns
+
+# A term depends on the rows with a leverage of 1 if they have more than this share of its influence.
+_DEPENDS = 1e-18
 
 
 class Meat(NamedTuple):
@@ -23,6 +27,8 @@ class Meat(NamedTuple):
 
     matrix: Tensor
     freedom: np.ndarray  # [B]: of the t distribution
+    rounding: Tensor  # [B, 1 + P]: along each axis, the variance that is only rounding
+    blind: Tensor | None  # [B, 1 + P, k]: directions in which the covariance is undefined
 
 
 Sandwich = Callable[[np.ndarray, Design, LeastSquares], Meat]
@@ -33,20 +39,59 @@ def _groups(designs: Designs, sandwich: Sandwich | None) -> list[np.ndarray]:
     return batches if sandwich is None else [np.concatenate(batches)]  # one second look for all
 
 
-def _variances(design: Design, solved: LeastSquares, meat: Meat | None) -> np.ndarray:
-    """[B, 1 + P], the intercept's first."""
+def _exact_rounding(
+    designs: TallDesigns, groups: np.ndarray, design: Design, solved: LeastSquares
+) -> np.ndarray:
+    """[B]: for a fit that leaves only rounding, the length of that rounding; for others, NaN."""
+    exact, rounding = solved.fit.rss[:, 0] == 0, np.full(len(groups), np.nan)
+    if design.intercept:
+        variance = ratio(design.spread[:, -1], design.weight) * designs.summary.divisors[-1] ** 2
+        exact |= designs.barely_varies(groups, slice(-1, None), variance[:, None, None])[:, 0, 0]
+    if exact.any():
+        lengths = designs.cells(designs.totals, groups[exact]).rounding(design.intercept)
+        w = np.abs(solved.fit.coefficients[exact, 0])
+        rounding[exact] = lengths[:, -1] + (w * lengths[:, :-1]).sum(1)
+    return rounding
+
+
+def _influence(design: Design, solved: LeastSquares) -> Tensor:
+    """[B, 1 + P, 1 + P]: takes y, in the basis of `Meat`, to the intercept and the slopes."""
     slopes = torch.nn.functional.pad(solved.triangle.inverse().mT, (1, 0))
     first = -slopes.new_tensor(design.mean[:, None, :-1]) @ slopes
     first[:, 0, 0] = slopes.new_tensor(ratio(np.ones(1), np.sqrt(design.weight))).nan_to_num()
-    influence = torch.cat([first, slopes], 1)
-    if meat is not None:
-        return (influence @ meat.matrix * influence).sum(-1).cpu().numpy()
-    noise = ratio(solved.fit.rss, (design.rows - solved.rank)[:, None])
-    return influence.square().sum(-1).cpu().numpy() * noise
+    return torch.cat([first, slopes], 1)
+
+
+def _robust_variances(influence: Tensor, meat: Meat) -> np.ndarray:
+    """[B, 1 + P]. NaN if undefined, only rounding, or negative, as two-way clustering can make it."""
+    variance, squares = (influence @ meat.matrix * influence).sum(-1), influence.square()
+    known = variance > (squares @ meat.rounding[:, :, None])[:, :, 0]
+    if meat.blind is not None:
+        known &= (influence @ meat.blind).square().sum(-1) <= _DEPENDS * squares.sum(-1)
+    return torch.where(known, variance, torch.nan).cpu().numpy()
+
+
+def _errors(
+    design: Design, solved: LeastSquares, meat: Meat | None, rounding: np.ndarray
+) -> np.ndarray:
+    """[B, 1 + P], the intercept's first."""
+    fit, influence = solved.fit, _influence(design, solved)
+    sensitivity = torch.linalg.vector_norm(influence, dim=-1).cpu().numpy()
+    if meat is None:
+        errors = sensitivity * np.sqrt(ratio(fit.rss, (design.rows - solved.rank)[:, None]))
+    else:
+        errors = np.sqrt(_robust_variances(influence, meat))
+    exact = ~np.isnan(rounding)
+    if exact.any():
+        # A perfect fit knows its coefficients exactly, but cannot tell a zero from rounding.
+        doubt = sensitivity * rounding[:, None]
+        doubt[:, 0] += ROUNDING * np.abs(fit.coefficients[:, 0] * design.mean[:, :-1]).sum(1)
+        errors[exact] = np.where(np.abs(fit.estimates(design)[:, 0]) > doubt, 0.0, np.nan)[exact]
+    return errors
 
 
 def _tests(
-    design: Design, solved: LeastSquares, meat: Meat | None, confidence: float
+    design: Design, solved: LeastSquares, meat: Meat | None, error: np.ndarray, confidence: float
 ) -> dict[str, np.ndarray]:
     fit = solved.fit
     assert fit.term_status is not None
@@ -54,9 +99,8 @@ def _tests(
     freedom = design.rows - solved.rank if meat is None else meat.freedom
     unknown = np.isnan(estimate) | (np.minimum(freedom, design.rows - solved.rank) < 1)[:, None]
     unknown[:, 1:] |= fit.term_status[:, 0] == REFERENCE
-    # Two-way clustering can give a negative variance, and a perfect fit gives 0 / 0.
-    with np.errstate(invalid="ignore", divide="ignore"):
-        error = np.where(unknown, np.nan, np.sqrt(_variances(design, solved, meat)))
+    error = np.where(unknown, np.nan, error)
+    with np.errstate(divide="ignore"):  # a perfect fit has errors of 0
         statistic = estimate / error
     distinct, place = np.unique(freedom, return_inverse=True)
     reach = special.stdtrit(distinct, 0.5 + confidence / 2)[place, None] * error
@@ -66,6 +110,7 @@ def _tests(
 
 
 def ols(designs: Designs, request: Request, sandwich: Sandwich | None = None) -> pl.DataFrame:
+    assert isinstance(designs, TallDesigns)
     options, parts = request.options, []
     for groups in _groups(designs, sandwich):
         design = designs.design(groups, options.intercept)
@@ -76,19 +121,23 @@ def ols(designs: Designs, request: Request, sandwich: Sandwich | None = None) ->
             solved = least_squares(design)
             meat = None if sandwich is None else sandwich(groups, design, solved)
             fit = solved.fit
-            fit.by_term = _tests(design, solved, meat, options.confidence)
+            error = _errors(design, solved, meat, _exact_rounding(designs, groups, design, solved))
+            fit.by_term = _tests(design, solved, meat, error, options.confidence)
         parts.append(tables.model_table(designs, groups, design, fit, request))
     return tables.stack(parts)
 
 
 def _wald(solved: LeastSquares, meat: Meat) -> np.ndarray:
-    """[B]: the chi-squared statistic for all slopes being zero; NaN with too few clusters."""
+    """[B]: the chi-squared statistic for all slopes being zero; NaN without a full covariance."""
     factor = solved.triangle
     matrix = meat.matrix[:, 1:, 1:].nan_to_num()
     size = matrix.diagonal(dim1=1, dim2=2).abs().amax(-1, keepdim=True)
     values, vectors = torch.linalg.eigh(matrix + torch.diag_embed(~factor.estimated * size))
     statistic = ((factor.projected[:, None] @ vectors)[:, 0] ** 2 / values).sum(-1)
-    return torch.where(values[:, 0] > 1e-12 * values[:, -1], statistic, torch.nan).cpu().numpy()
+    known = values[:, 0] > (1e-12 * values[:, -1]).maximum(meat.rounding.amax(-1))
+    if meat.blind is not None:
+        known &= meat.blind[:, 1:].square().sum((1, 2)) <= _DEPENDS
+    return torch.where(known, statistic, torch.nan).cpu().numpy()
 
 
 def _condition_number(design: Design, solved: LeastSquares) -> np.ndarray:
@@ -113,13 +162,17 @@ def summary(designs: Designs, request: Request, sandwich: Sandwich | None = None
         rows, rank, rss = design.rows, solved.rank, solved.fit.rss[:, 0]
         freedom, slopes = rows - rank, rank - design.intercept
         r2 = tables.r_squared(design, solved.fit.rss)[:, 0]
+        explained = solved.triangle.projected.square().sum(-1).cpu().numpy()
+        rounding = _exact_rounding(designs, groups, design, solved)
         with np.errstate(invalid="ignore", divide="ignore"):
             if sandwich is None:
-                explained = solved.triangle.projected.square().sum(-1).cpu().numpy()
                 wald, tested = explained / ratio(rss, freedom), freedom
             else:
                 meat = sandwich(groups, design, solved)
-                wald, tested = np.where(freedom > 0, _wald(solved, meat), np.nan), meat.freedom
+                wald, tested = _wald(solved, meat), meat.freedom
+            perfect = np.where(explained > rounding**2, np.inf, np.nan)
+            wald = np.where(np.isnan(rounding), wald, perfect)
+            wald[np.minimum(freedom, tested) < 1] = np.nan
             deviance = (
                 rows * (np.log(2 * np.pi * rss / rows) + 1) - designs.totals.log_weight[groups]
             )

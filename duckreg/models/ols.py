@@ -6,12 +6,13 @@ import numpy as np
 import torch
 
 from duckreg.models.tables import ALIASED, NOT_CONVERGED, OK, REFERENCE, TOO_FEW_ROWS, Fit
-from duckreg.solvers.active_set import minimise
-from duckreg.solvers.gap import allowed_gap, duality_gap
 from duckreg.solvers.least_squares import Triangle, triangle
 from duckreg.solvers.loss import Gram
-from duckreg.solvers.penalty import Penalty
+from duckreg.solvers.sparse import non_negative
 from duckreg.summaries.design import Design
+
+# Sums of squares that differ by less than this share are equal, as far as they are known.
+_SAME_LOSS = 1e-9
 
 
 class LeastSquares(NamedTuple):
@@ -47,29 +48,51 @@ def unpenalised(design: Design, positive: bool) -> Fit:
     fit, factor, _ = least_squares(design)
     fit.by_model["dual_gap"] = none
     if positive:
-        _keep_positive(design.loss, fit, factor)
+        _keep_positive(design, fit, factor)
     return fit
 
 
-def _keep_positive(loss: Gram, fit: Fit, factor: Triangle) -> None:
+def _keep_positive(design: Design, fit: Fit, factor: Triangle) -> None:
     assert fit.term_status is not None
-    negative = np.flatnonzero((fit.coefficients < 0).any((1, 2)))
-    if not len(negative):
-        return
-    which = torch.from_numpy(negative).to(loss.matrix.device)
-    loss = Gram(loss.matrix[which])
-    w = loss.zeros()
-    signs = Penalty(w, w, None, positive=True)
-    # An aliased term such as -x can matter under the constraint, so it gets its chance second.
-    for allowed in (
-        factor.estimated[which],
-        w.new_tensor(fit.term_status[negative, 0] != REFERENCE),
+    negative = (fit.coefficients < 0).any((1, 2))
+    aliased = (fit.term_status[:, 0] == ALIASED) & design.present
+    # An aliased term such as -x can matter under the constraint, and so can a reference level.
+    # The first is tried only if it lowers the loss, so that a mere copy stays aliased.
+    loss, best = design.loss, np.full(len(negative), np.inf)
+    for terms, wanted in (
+        (design.present & ~aliased, negative),
+        (design.present, negative & aliased.any(1)),
     ):
-        part = loss.rescaled(allowed.double())
-        w = minimise(part, signs, w, lambda: None)
-    gap = duality_gap(part, signs[:, None], w[:, None])
-    fit.coefficients[negative, 0] = w.cpu().numpy()
-    fit.rss[negative] = loss.rss(w[:, None]).cpu().numpy()
-    fit.by_model["dual_gap"][negative] = gap.cpu().numpy()
+        if not wanted.any():
+            continue
+        found = non_negative(loss.rescaled(factor.lower.new_tensor(terms & wanted[:, None])))
+        rss, gap, allowed = (
+            values[:, 0].cpu().numpy()
+            for values in (loss.accurate_rss(found.w), found.gap, found.allowed)
+        )
+        better = wanted & (rss < best * (1 - _SAME_LOSS) - 2 * allowed)
+        best[better], fit.rss[better, 0] = rss[better], rss[better]
+        fit.coefficients[better] = found.w.cpu().numpy()[better]
+        fit.by_model["dual_gap"][better, 0] = gap[better]
+        fit.failure[wanted & ~(gap <= allowed)] = NOT_CONVERGED
+    _refer_to_lowest_levels(design, fit.coefficients[:, 0], fit.term_status[:, 0], negative)
     fit.term_status[fit.coefficients > 0] = OK
-    fit.failure[negative[~(gap <= allowed_gap(loss))[:, 0].cpu().numpy()]] = NOT_CONVERGED
+
+
+def _refer_to_lowest_levels(
+    design: Design, w: np.ndarray, status: np.ndarray, chosen: np.ndarray
+) -> None:
+    """Under `positive` a category's reference is its lowest level. Changes w and status [B, P]."""
+    terms, problems = design.terms, np.flatnonzero(chosen)[:, None]
+    categories = [
+        np.flatnonzero(terms.feature == k) for k in np.unique(terms.feature[terms.is_level])
+    ]
+    for levels in categories[0 if design.intercept else 1 :]:
+        at = problems, levels
+        values = np.where(design.present[at], w[at], np.inf)
+        lowest = values.min(1, keepdims=True)
+        w[at] -= lowest * design.present[at]
+        if not design.intercept:  # the first category stands in for the intercept
+            w[problems, categories[0]] += lowest * design.present[problems, categories[0]]
+        status[at] = np.where(status[at] == REFERENCE, OK, status[at])
+        status[problems, levels[values.argmin(1, keepdims=True)]] = REFERENCE

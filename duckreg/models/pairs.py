@@ -44,6 +44,9 @@ def pairs(designs: Designs, request: Request) -> pl.DataFrame:
         rows, weight, squares, products = out
         if "corr" in request.columns:
             measures = _correlations(rows, squares, products)
+            variance = ratio(squares, weight).swapaxes(1, 2)
+            flat = designs.barely_varies(groups, slice(1, None), variance)
+            measures["p_value"][flat | flat.swapaxes(1, 2)] = np.nan
         else:
             varies = (squares > 0) & (squares.swapaxes(1, 2) > 0)
             products = (products + products.swapaxes(1, 2)) / 2 * varies * np.outer(units, units)

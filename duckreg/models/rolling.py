@@ -127,4 +127,11 @@ class Rolling:
         fit = Estimator(design, ridge, 0.0, Progress()).fit(
             np.full((sums.size, 1), ridge.options.penalty)
         )
-        return fit.estimates(design)[:, 0]
+        estimates = fit.estimates(design)[:, 0]
+        # Underflow spoils the means, and the slopes too unless a penalty outweighs the sums.
+        squares = sums.locate(everything, np.r_[0, terms.pick])[
+            2, :, : 1 if options.penalty else None
+        ]
+        faded = ((squares > 0) & (squares < rolling.FADED)).any(1) | (design.weight == 0)
+        estimates[faded] = np.nan
+        return estimates

@@ -16,12 +16,19 @@ from duckreg.limits import require_memory
 from duckreg.models.inference import Meat
 from duckreg.models.ols import LeastSquares
 from duckreg.models.tables import ratio
+from duckreg.solvers.linalg import EPSILON, diagonal
 from duckreg.summaries.cpu import CpuKernel, runs
 from duckreg.summaries.design import BATCH_VALUES, Design
 from duckreg.summaries.sums import Sums
 from duckreg.summaries.tall import TallDesigns, factor_slots
 
 _LEVERAGE_POWER = {"hc2": 1, "hc3": 2}
+
+# The rounding of a residual as a share of its parts, and of a variance as a share of its parts.
+_RESIDUAL_ERROR, _VARIANCE_ERROR = 64 * EPSILON, 256 * EPSILON
+
+# Residuals that cancel within each cluster leave less than this share of the classical variance.
+_CANCELLED = 1e-16
 
 
 class SecondLook:
@@ -51,15 +58,25 @@ class SecondLook:
         self._whiten = np.concatenate([constant, whitened], 1)
         freedom = design.rows - solved.rank
         self._runtime.progress.begin("errors", "rows", int(self._designs.totals.seen.sum()))
+        parts = design.loss.lengths.cpu().numpy()
+        parts = parts[:, -1] + (np.abs(solved.fit.coefficients[:, 0]) * parts[:, :-1]).sum(1)
+        rounding, blind = (_RESIDUAL_ERROR * parts) ** 2, None
         if self._designs.layout.cluster:
-            matrix, clusters = self._clustered()
+            matrix, sizes, clusters = self._clustered()
+            rounding = ratio(rounding, clusters) + _CANCELLED * ratio(solved.fit.rss[:, 0], freedom)
             matrix *= torch.from_numpy(ratio(design.rows - 1, freedom))[:, None, None]
             freedom = clusters - 1
         else:
-            matrix = self._by_row()
+            matrix, blind = self._by_row()
+            sizes, rounding = diagonal(matrix), ratio(rounding, design.rows)
             if self._errors == "hc1":
                 matrix *= torch.from_numpy(ratio(design.rows, freedom))[:, None, None]
-        return Meat(matrix.to(inverse.device), freedom)
+        floor, device = (
+            torch.from_numpy(rounding)[:, None] + _VARIANCE_ERROR * sizes,
+            inverse.device,
+        )
+        blind = None if blind is None else blind.to(device)
+        return Meat(matrix.to(device), freedom, floor.to(device), blind)
 
     def _chunks(self) -> Iterator[tuple[pa.RecordBatch, Chunk]]:
         for batch in self._store:
@@ -83,23 +100,42 @@ class SecondLook:
                 whiten, power, clusters, out.reshape(-1), work,
             )  # fmt: skip
 
-    def _by_row(self) -> torch.Tensor:
-        """The meat is the moments once more, under weights made from the residuals."""
-        sums = Sums(self._designs.layout, len(self._shifts), self._slots)
-        sums.shift[:] = self._shifts
-        kernel = CpuKernel(sums, self._runtime)
+    def _by_row(self) -> tuple[torch.Tensor, torch.Tensor | None]:
+        """The meat, and the directions of the rows with a leverage of 1, if there are any.
+
+        Each is the moments once more, under other weights.
+        """
+        meat, blind = self._new_sums(), None
         for _, chunk in self._chunks():
             weights = np.empty(chunk.size)
             parts = self._runtime.split(chunk.size, 10_000)
             self._runtime.map(lambda rows: self._score(chunk, rows, IN_ORDER, weights), parts)  # noqa: B023
-            reweighted = replace(chunk, buffers=chunk.buffers.with_weights(weights))
-            kernel.add(reweighted, chunk.groups, self._encoder.new_faults())
-        kernel.finish()
-        scores = torch.from_numpy(self._whiten) @ torch.from_numpy(factor_slots(sums))
-        return scores @ scores.mT
+            if self._errors in _LEVERAGE_POWER and weights.min(initial=0.0) < 0:
+                blind = blind or self._new_sums()
+                self._add(blind[1], chunk, np.maximum(-weights, 0.0))
+                weights = np.maximum(weights, 0.0)
+            self._add(meat[1], chunk, weights)
+        scores = self._whitened(*meat)
+        return scores @ scores.mT, None if blind is None else self._whitened(*blind)
 
-    def _clustered(self) -> tuple[torch.Tensor, np.ndarray]:
-        """The meat, two-way as first + second − both, and the fewest clusters in each group."""
+    def _new_sums(self) -> tuple[Sums, CpuKernel]:
+        sums = Sums(self._designs.layout, len(self._shifts), self._slots)
+        sums.shift[:] = self._shifts
+        return sums, CpuKernel(sums, self._runtime)
+
+    def _add(self, kernel: CpuKernel, chunk: Chunk, weights: np.ndarray) -> None:
+        reweighted = replace(chunk, buffers=chunk.buffers.with_weights(weights))
+        kernel.add(reweighted, chunk.groups, self._encoder.new_faults())
+
+    def _whitened(self, sums: Sums, kernel: CpuKernel) -> torch.Tensor:
+        kernel.finish()
+        return torch.from_numpy(self._whiten) @ torch.from_numpy(factor_slots(sums))
+
+    def _clustered(self) -> tuple[torch.Tensor, torch.Tensor, np.ndarray]:
+        """The meat, the size of the diagonals that it is made of, and the fewest clusters.
+
+        Two-way, the meat is first + second − both.
+        """
         names, runtime = self._designs.layout.cluster, self._runtime
         values = [ValueIndex(runtime) for _ in names]
         ways = [PairIndex(runtime) for _ in range(2 * len(names) - 1)]
@@ -119,7 +155,8 @@ class SecondLook:
             raise DuckregError(
                 f"cluster needs at least two clusters, but {names[np.argmin(counts)]!r} has one."
             )
-        return meats[0] if len(meats) == 1 else meats[0] + meats[1] - meats[2], fewest
+        matrix = meats[0] if len(meats) == 1 else meats[0] + meats[1] - meats[2]
+        return matrix, diagonal(torch.stack(meats)).sum(0), fewest
 
     def _add_scores(
         self, chunk: Chunk, ids: np.ndarray, scores: np.ndarray, size: int

@@ -12,10 +12,15 @@ from duckreg.summaries.design import Designs
 
 # The error has stopped falling when a step gains less than this share of it, or when it is down
 # to the rounding of the target's variance.
-_FLAT, _ROUNDING = 1e-7, 1e-14
+_FLAT, _ROUNDING = 1e-7, 1e-28
 
-# The search also goes on until the term on the smallest scale could enter at this correlation.
-_FAINT = 0.1
+# The search also goes on until the term on the smallest scale could enter at this correlation with
+# what is still unexplained, and to this share of any penalty that hides something significant.
+_FAINT, _UNHIDDEN = 0.1, 0.3
+
+# With more terms than rows, it goes on until there is a term in the model for this share of rows,
+# or until the correlation is down to rounding.
+_CROWDED, _IMPERCEPTIBLE = 0.5, 1e-14
 
 _MOST_DECADES = 40
 
@@ -25,19 +30,22 @@ class Curve(NamedTuple):
     mse: np.ndarray  # NaN where a fold had no model
     se: np.ndarray
     failure: np.ndarray  # [B]
+    crowded: np.ndarray  # [B, K]: whether some fold's model is close to a term for each row
 
 
 def held_out_curve(
     designs: Designs, groups: np.ndarray, request: Request, l1_ratio: float, penalties: np.ndarray
 ) -> Curve:
     options, pieces = request.options, []
-    failure = np.full(len(groups), OK)
+    failure, crowded = np.full(len(groups), OK), np.zeros(penalties.shape, bool)
     for split in designs.splits(groups, options.intercept, options.split == "forward"):
         estimator = Estimator(split.training, request, l1_ratio, designs.runtime.progress)
         fit = estimator.fit(penalties[split.owner])
         w = torch.from_numpy(fit.coefficients).to(split.held_out.matrix.device)
-        rss = np.where(fit.failure == OK, split.held_out.rss(w).cpu().numpy(), np.nan)
+        rss = np.where(fit.failure == OK, split.held_out.accurate_rss(w).cpu().numpy(), np.nan)
         failure[split.owner[(fit.failure == NOT_CONVERGED).any(1)]] = NOT_CONVERGED
+        terms_in = np.count_nonzero(fit.coefficients, -1)
+        np.logical_or.at(crowded, split.owner, terms_in >= _CROWDED * split.training.rows[:, None])
         pieces.append((split.owner, split.held_weight[:, None], rss))
     none = np.empty(0, np.int64), np.empty((0, 1)), np.empty((0, penalties.shape[1]))
     owner, weight, rss = map(np.concatenate, zip(none, *pieces, strict=True))
@@ -51,7 +59,11 @@ def held_out_curve(
     mse = ratio(by_group(rss), total)
     se = np.sqrt(ratio(by_group(weight * (rss / weight - mse[owner]) ** 2), total * (folds - 1)))
     too_few = np.isnan(mse).all(1) | (designs.kept[groups] < (options.folds or 0))
-    return Curve(penalties, mse, se, np.where(too_few & (failure == OK), TOO_FEW_ROWS, failure))
+    failure = np.where(too_few & (failure == OK), TOO_FEW_ROWS, failure)
+    if not request.given & {"penalties", "min_ratio"}:
+        # A penalty that the user did not ask for is merely passed over if it cannot be solved.
+        failure[(failure == NOT_CONVERGED) & ~too_few] = OK
+    return Curve(penalties, mse, se, failure, crowded)
 
 
 def searched_curve(
@@ -61,17 +73,19 @@ def searched_curve(
     curve = held_out_curve(designs, groups, request, l1_ratio, whole.grid())
     if request.given & {"penalties", "min_ratio"}:
         return curve
-    penalties, mse, se, failure = curve
+    penalties, mse, se, failure, crowded = curve
     count = penalties.shape[1]
     step = penalties[:, -1] / penalties[:, -2] if count > 1 else np.full(len(groups), 0.5)
     decade = np.ceil(np.log(0.1) / np.log(step))
-    rounding = _ROUNDING * ratio(whole.design.spread[:, -1], whole.design.weight)
-    faint, going = _FAINT * whole.faintest(), failure == OK
+    design, going = whole.design, failure == OK
+    rounding = _ROUNDING * ratio(design.spread[:, -1], design.weight)
+    hiding = _UNHIDDEN * whole.hiding_penalty()
     end, before, last = penalties[:, -1], mse[:, -2] if count > 1 else np.inf, mse[:, -1]
     for _ in range(_MOST_DECADES):
-        going &= (
-            ((last < before * (1 - _FLAT)) | (end > faint)) & (last > rounding) & (rounding > 0)
-        )
+        faint = whole.faintest(np.nan_to_num(np.fmin.reduce(mse, 1)) * design.weight)
+        sparse = whole.underdetermined & ~crowded.any(1) & (end > _IMPERCEPTIBLE * faint)
+        unfinished = (last < before * (1 - _FLAT)) | (end > np.minimum(_FAINT * faint, hiding))
+        going &= (unfinished | sparse) & (last > rounding) & (rounding > 0)
         if not going.any():
             break
         powers = np.arange(1, max(2, decade[going].max()) + 1)
@@ -82,10 +96,13 @@ def searched_curve(
         # Each group takes its own decade, so that its answer does not depend on the others.
         own = np.minimum(np.maximum(decade, 2), len(powers)).astype(np.int64)
         more_mse[powers > own[:, None]] = np.nan
+        more_crowded = np.zeros(more.shape, bool)
+        more_crowded[going] = part.crowded
+        crowded = np.c_[crowded, more_crowded & (powers <= own[:, None])]
         penalties, mse, se = np.c_[penalties, more], np.c_[mse, more_mse], np.c_[se, more_se]
         rows = np.arange(len(groups))
         end, before, last = more[rows, own - 1], more_mse[rows, own - 2], more_mse[rows, own - 1]
-    return Curve(penalties, mse, se, failure)
+    return Curve(penalties, mse, se, failure, crowded)
 
 
 def choose(mse: np.ndarray, se: np.ndarray, rule: str) -> np.ndarray:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from duckreg.solvers.linalg import reciprocal
-from duckreg.solvers.loss import Loss
+from duckreg.solvers.loss import ROUNDING, Loss
 from duckreg.solvers.penalty import Penalty
 
 # The optimality conditions are met to this share of the terms that add up to each gradient.
@@ -18,6 +18,9 @@ RESOLUTION = 1e-13
 
 # Letting in at most as many terms as are in already keeps steps from overshooting wildly.
 _LEAST_ENTERING = 8
+
+# A problem is given up when this many steps together gain no more than the loss's rounding.
+_PATIENCE = 24
 
 _TINY = 1e-300
 
@@ -46,17 +49,21 @@ class Point:
         reach = (self.w.abs() * lengths[:, :-1]).sum(-1, keepdim=True).add_(lengths[:, -1:])
         return misfit, excess, reach.mul_(RESOLUTION)
 
-    def newton_step(self, support: Tensor) -> Tensor:
+    def curvature(self, support: Tensor) -> Tensor:
+        """How much each group's norm curves across its direction: the more, the shorter it is."""
         penalty = self.penalty
-        if penalty.group is None:
-            return self.loss.newton(support, penalty.l2, None, self.residual)
-        # A norm curves across its direction, the more the shorter it is. A group that is entering
-        # has no length yet, so it takes the one that it would have alone.
+        # A group that is entering has no length yet, so it takes the one that it would have alone.
         along = penalty.total(self.direction**2 * self.loss.squares[:, :-1])
         size = torch.where(self.inside, self.size, (self.pull - penalty.l1) / along)
-        curvature = torch.where(support, penalty.l1 / size, 0.0)
+        return torch.where(support, penalty.l1 / size, 0.0)
+
+    def newton_step(self, support: Tensor, right: Tensor) -> Tensor:
+        penalty = self.penalty
+        if penalty.group is None:
+            return self.loss.newton(support, penalty.l2, None, right)
+        curvature = self.curvature(support)
         coupling = curvature.sqrt() * self.direction, penalty.group
-        return self.loss.newton(support, penalty.l2 + curvature, coupling, self.residual)
+        return self.loss.newton(support, penalty.l2 + curvature, coupling, right)
 
 
 def descent_at(loss: Loss, penalty: Penalty, w: Tensor) -> Tensor:
@@ -68,7 +75,7 @@ def inverse_lengths(loss: Loss, penalty: Penalty) -> tuple[Tensor, Tensor]:
     return own, own if penalty.group is None else reciprocal(penalty.total(squares).sqrt())
 
 
-def _change(
+def objective_change(
     penalty: Penalty, w: Tensor, descent: Tensor, new: Tensor, new_descent: Tensor
 ) -> Tensor:
     """The objective at `new` less that at `w`, formed so that small changes keep their digits."""
@@ -88,14 +95,15 @@ def _search_line(point: Point, step: Tensor, limit: Tensor) -> tuple[Tensor, Ten
     w, penalty = point.w[:, None], point.penalty[:, None]
     trials = (w + lengths * step[:, None]).masked_fill_(lengths >= limit[:, None], 0.0)
     descents = point.loss.descent(trials) - penalty.l2 * trials
-    change, best = _change(penalty, w, point.descent[:, None], trials, descents).min(
+    change, best = objective_change(penalty, w, point.descent[:, None], trials, descents).min(
         1, keepdim=True
     )
     best = best.expand_as(w)
     return trials.gather(1, best)[:, 0], descents.gather(1, best)[:, 0], change[:, 0]
 
 
-def _entering(point: Point, excess: Tensor, resolution: Tensor) -> Tensor:
+def entrants(point: Point, excess: Tensor, resolution: Tensor) -> Tensor:
+    """The groups outside that are pulled hardest."""
     entering = excess > 4 * resolution
     if excess.shape[1] > _LEAST_ENTERING:
         allowed = point.inside.sum(-1, keepdim=True).clamp_(min=_LEAST_ENTERING)
@@ -105,7 +113,7 @@ def _entering(point: Point, excess: Tensor, resolution: Tensor) -> Tensor:
     return entering
 
 
-def _advance(
+def take_step(
     point: Point, step: Tensor, rate: Tensor, moving: Tensor
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Take the step, or a shorter one, if that lowers the objective. Also returns who is stuck."""
@@ -115,7 +123,7 @@ def _advance(
     descent = descent_at(loss, penalty, w)
     if penalty.group is None and not crossed.any():  # the exact minimum for these signs
         return w, descent, torch.zeros_like(moving)
-    worse = moving & ~(_change(penalty, point.w, point.descent, w, descent) < 0)
+    worse = moving & ~(objective_change(penalty, point.w, point.descent, w, descent) < 0)
     if worse.any():
         limit = torch.where(crossed, point.size / -rate, torch.inf)
         shorter, its_descent, change = _search_line(point, step, limit)
@@ -128,12 +136,17 @@ def _advance(
 def minimise(loss: Loss, penalty: Penalty, start: Tensor, heartbeat: Callable[[], None]) -> Tensor:
     """Coefficients [B, P] that meet the optimality conditions, or the best that were reached."""
     answer, problems = None, torch.arange(len(start), device=start.device)
-    w, descent = start, descent_at(loss, penalty, start)
+    w, earlier, descent = start, start, descent_at(loss, penalty, start)
     scales = inverse_lengths(loss, penalty)
     stuck = retrying = torch.zeros_like(start[:, :1], dtype=torch.bool)
     entering = torch.zeros_like(start, dtype=torch.bool)
     for iteration in range(200 + 10 * loss.terms):
         heartbeat()
+        if iteration % _PATIENCE == _PATIENCE - 1:
+            gain = -objective_change(
+                penalty, earlier, descent_at(loss, penalty, earlier), w, descent
+            )
+            stuck, earlier = stuck | ~(gain > ROUNDING * loss.reach(w[:, None]) ** 2), w
         point = Point(loss, penalty, w, descent)
         misfit, excess, resolution = point.faults(*scales)
         worst = excess.amax(-1, keepdim=True)
@@ -149,13 +162,13 @@ def minimise(loss: Loss, penalty: Penalty, start: Tensor, heartbeat: Callable[[]
                 penalty[rest],
                 (scales[0][rest], scales[1][rest]),
             )
-            problems, w, descent = problems[rest], w[rest], descent[rest]
+            problems, w, earlier, descent = problems[rest], w[rest], earlier[rest], descent[rest]
             stuck, retrying, entering = stuck[rest], retrying[rest], entering[rest]
             continue
         # Groups come in once those inside are nearly settled, and at a new penalty.
         ready = moving if iteration == 0 else moving & (2 * misfit <= worst)
-        entering = torch.where(retrying, entering, _entering(point, excess, resolution) & ready)
-        step = point.newton_step(point.inside | entering)
+        entering = torch.where(retrying, entering, entrants(point, excess, resolution) & ready)
+        step = point.newton_step(point.inside | entering, point.residual)
         rate = penalty.total(step * point.direction)
         # A group that would enter backwards sits this round out, and the step is found again.
         backwards = entering & (rate <= 0)
@@ -163,6 +176,6 @@ def minimise(loss: Loss, penalty: Penalty, start: Tensor, heartbeat: Callable[[]
         entering &= ~backwards
         moving &= ~retrying
         if moving.any():
-            w, descent, newly_stuck = _advance(point, step * moving, rate * moving, moving)
+            w, descent, newly_stuck = take_step(point, step * moving, rate * moving, moving)
             stuck = stuck | newly_stuck
     return w if answer is None else answer.index_copy_(0, problems, w)

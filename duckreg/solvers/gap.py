@@ -1,53 +1,93 @@
 """The duality gap: a bound on how far the objective is above its minimum."""
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
 
-from duckreg.solvers.active_set import Point, descent_at, inverse_lengths
-from duckreg.solvers.loss import Loss
+from duckreg.solvers.active_set import Point, descent_at
+from duckreg.solvers.loss import ROUNDING, Loss
 from duckreg.solvers.penalty import Penalty
 
-# A fit counts as solved when its gap is at most this share of the loss at w = 0.
+# A fit counts as solved when its gap is at most this share of its penalty term. Unlike the loss,
+# that does not grow with an outlier or with a column's units.
 TOLERANCE = 1e-10
 
-_EPSILON = 2.0**-52
+# Coefficients in doubles cannot place the fitted values closer than this share of their parts.
+_REPRESENTABLE = 4 * ROUNDING
+
+# Newton steps are taken together for as many fits as have this many values in their matrices.
+_BATCH = 2**20
 
 
-def allowed_gap(loss: Loss) -> Tensor:
-    """[B, 1]"""
-    return loss.squares[:, -1:] * (TOLERANCE / 2)
+class Solution(NamedTuple):
+    w: Tensor  # [B, K, P]
+    gap: Tensor  # [B, K]
+    allowed: Tensor  # [B, K]: the largest gap at which the fit counts as solved
+
+    @property
+    def solved(self) -> Tensor:
+        return self.gap <= self.allowed
 
 
-def duality_gap(loss: Loss, penalty: Penalty, w: Tensor) -> Tensor:
-    """[B, K], at the better of two dual points made from the residual."""
-    descent = loss.descent(w)
+def allowed_gap(penalty_term: Tensor, reach: Tensor) -> Tensor:
+    return torch.addcmul(TOLERANCE * penalty_term, reach, reach, value=_REPRESENTABLE**2)
+
+
+def ridge_gain(excess: Tensor, l2: Tensor) -> Tensor:
+    """The most that a term can gain from an excess pull, when only its ridge holds it back."""
+    return torch.where(excess > 0, excess**2 / (2 * l2), 0.0)
+
+
+def certify(loss: Loss, penalty: Penalty, w: Tensor) -> Solution:
+    """The gap at the best of three dual points, taking each gradient's rounding at its worst."""
+    descent, reach = loss.descent(w), loss.reach(w)
+    lengths = penalty.total(loss.squares[:, None, :-1]).sqrt()
+    noise = (ROUNDING * reach)[:, :, None] * lengths
     ridge = (penalty.l2 * w * w).sum(-1)
     norms = penalty.sum_groups(penalty.l1 * penalty.norm(w))
-    aligned = (w * descent).sum(-1)
-    pull = penalty.pull(descent - penalty.l2 * w)
-    shrink = torch.where(pull > penalty.l1, penalty.l1 / pull, 1.0).amin(-1)
-    gap = 0.5 * (1 - shrink) ** 2 * (loss.rss(w) + ridge) + norms - shrink * (aligned - ridge)
+    aligned = (w * descent).sum(-1) - ROUNDING * reach**2 * (norms + ridge > 0)
+    squares = loss.rss(w) + ridge + ROUNDING * reach**2
+    shrink = _feasible_share(penalty.pull(descent - penalty.l2 * w) + noise, penalty.l1)
+    gap = 0.5 * (1 - shrink) ** 2 * squares + norms - shrink * (aligned - ridge)
     if penalty.l2.any():
-        excess = (penalty.pull(descent) - penalty.l1).clamp(min=0)
-        conjugate = torch.where(excess > 0, excess**2 / (2 * penalty.l2), 0.0)
+        conjugate = ridge_gain(penalty.pull(descent) + noise - penalty.l1, penalty.l2)
         gap = gap.minimum(norms + 0.5 * ridge - aligned + penalty.sum_groups(conjugate))
-    gap = gap.clamp(min=0)
-    for k in (gap > allowed_gap(loss)).any(0).nonzero()[:, 0].tolist():
-        gap[:, k] = gap[:, k].minimum(_corrected_gap(loss, penalty[:, k], w[:, k]))
-    return gap
+    # At w = 0 the penalty term is taken where a first coefficient would begin to matter.
+    first = (lengths / penalty.l1).nan_to_num_(0.0).amax(-1) ** -2
+    allowed = allowed_gap(torch.where(norms > 0, norms, first) + 0.5 * ridge, reach)
+    found = Solution(w, gap.clamp_(min=0), allowed)
+    if not found.solved.all():
+        for pairs in (~found.solved).nonzero().split(max(1, _BATCH // loss.matrix[0].numel())):
+            at = tuple(pairs.T)
+            newton = _newton_gap(loss.subset(at[0]), penalty[at], w[at], noise[at], squares[at])
+            found.gap[at] = found.gap[at].fmin(newton)
+    return found
 
 
-def _corrected_gap(loss: Loss, penalty: Penalty, w: Tensor) -> Tensor:
-    """The gap at the dual point of the next Newton step, where no group outside wants in.
+def _feasible_share(pull: Tensor, l1: Tensor) -> Tensor:
+    return torch.where(pull > l1, l1 / pull, 1.0).amin(-1)
+
+
+def _newton_gap(loss: Loss, penalty: Penalty, w: Tensor, noise: Tensor, squares: Tensor) -> Tensor:
+    """The gap at the dual point of the next Newton step, doubled for the step's own error.
 
     When a penalty is below the rounding of its column's gradient, no vector of doubles has a
     feasible residual of its own, though the step's exact end point does.
     """
     point = Point(loss, penalty, w, descent_at(loss, penalty, w))
-    misfit, excess, resolution = point.faults(*inverse_lengths(loss, penalty))
-    settled = (excess.amax(-1, keepdim=True).maximum(misfit) <= 100 * resolution)[:, 0]
-    decrement = (point.newton_step(point.inside) * point.residual).sum(-1).abs() / 2
-    # Coefficients that cancel each other magnify the rounding of the Gram matrix itself.
-    reach = (w.abs() * loss.lengths[:, :-1]).sum(-1)
-    rounding = (_EPSILON * reach**2) ** 2 / loss.squares[:, -1]
-    return torch.where(settled, decrement + rounding, torch.inf)
+    # Rounding in no particular direction shows how far collinear columns magnify it.
+    scatter = torch.arange(1, w.shape[1] + 1, dtype=w.dtype, device=w.device).square_().sin_()
+    right = torch.addcmul(point.residual, noise, scatter, value=2)
+    step = point.newton_step(point.inside, right)
+    decrement = (step * right).sum(-1, keepdim=True).abs()
+    moved = (penalty.total(loss.squares[:, :-1]) * decrement).sqrt()
+    pull = (point.descent if penalty.positive else point.pull) + noise + moved
+    # There a group that is in is pulled by its penalty, and sideways by as much as it turns.
+    across = step - point.direction * penalty.total(step * point.direction)
+    turned = penalty.l1 * (1 + (penalty.norm(across) / point.size) ** 2).sqrt()
+    pull = torch.where(point.inside, turned, pull)
+    short = 1 - _feasible_share(pull, penalty.l1)
+    outside = short * (short * squares + 2 * penalty.value(w))
+    outside = outside.minimum(penalty.sum_groups(ridge_gain(pull - penalty.l1, penalty.l2)))
+    return decrement[:, 0] + outside

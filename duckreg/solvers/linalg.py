@@ -3,8 +3,15 @@
 import torch
 from torch import Tensor
 
+EPSILON = 2.0**-52
+
 # A scaled Gram matrix carries errors near 1e-16 per entry, so smaller eigenvalues are zeros.
 _ZERO_EIGENVALUE = 1e-13
+
+# The columns themselves carry the same errors, and their singular values are not squared.
+_ZERO_SINGULAR_VALUE = 1e-14
+
+Spectrum = tuple[Tensor, Tensor, Tensor]
 
 
 def diagonal(matrix: Tensor) -> Tensor:
@@ -47,13 +54,26 @@ def solve_damped(matrix: Tensor, right: Tensor) -> Tensor:
     return solve_factored(upper.mT, right)
 
 
-def scaled_spectrum(matrix: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def scaled_spectrum(matrix: Tensor) -> Spectrum:
     """Eigenvalues (zeros exact and first), eigenvectors, and the scale that gave unit columns."""
     scale = reciprocal(diagonal(matrix).sqrt())
     unit = matrix * scale[:, :, None] * scale[:, None, :]
     diagonal(unit).fill_(1.0)
     values, vectors = torch.linalg.eigh(unit)
     return values * (values > _ZERO_EIGENVALUE * values[:, -1:]), vectors, scale
+
+
+def without_rounding(singular: Tensor) -> Tensor:
+    """Falling singular values [B, k], with zeros exact."""
+    return singular * (singular > _ZERO_SINGULAR_VALUE * singular[:, :1])
+
+
+def column_spectrum(columns: Tensor) -> Spectrum:
+    """`scaled_spectrum` of the Gram matrix of columns [B, k, n], with twice the digits."""
+    scale = reciprocal(torch.linalg.vector_norm(columns, dim=-1))
+    unit = torch.cat([columns * scale[:, :, None], torch.diag_embed((scale == 0).double())], -1)
+    vectors, singular, _ = torch.linalg.svd(unit, full_matrices=False)
+    return without_rounding(singular).flip(-1) ** 2, vectors.flip(-1), scale
 
 
 def null_projector(values: Tensor, vectors: Tensor, scale: Tensor) -> Tensor:
@@ -68,9 +88,15 @@ def null_projector(values: Tensor, vectors: Tensor, scale: Tensor) -> Tensor:
     return basis @ basis.mT
 
 
-def least_norm_solve(matrix: Tensor, right: Tensor) -> Tensor:
-    """The shortest x [B, P, M] that solves a consistent semi-definite system."""
-    values, vectors, scale = scaled_spectrum(matrix)
-    scaled = vectors * scale[:, :, None]
-    solution = scaled @ (scaled.mT @ right * reciprocal(values)[:, :, None])
-    return solution - null_projector(values, vectors, scale) @ solution
+def solve_regular(matrix: Tensor, right: Tensor) -> Tensor:
+    """The x [B, P, M] that solves a system which is regular but for its zero columns."""
+    lower = torch.linalg.cholesky(matrix + torch.diag_embed(diagonal(matrix) == 0))
+    return torch.cholesky_solve(right, lower)
+
+
+def least_norm_fit(columns: Tensor, targets: Tensor) -> Tensor:
+    """[B, k, M]: the shortest best fit of each target [B, M, n] by columns [B, k, n]."""
+    scale = reciprocal(torch.linalg.vector_norm(columns, dim=-1))[:, :, None]
+    left, singular, right = torch.linalg.svd(columns * scale, full_matrices=False)
+    fit = (left * scale) @ (right @ targets.mT * reciprocal(without_rounding(singular))[:, :, None])
+    return fit - null_projector(*column_spectrum(columns)) @ fit

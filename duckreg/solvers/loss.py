@@ -8,7 +8,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from duckreg.solvers.linalg import diagonal, least_norm_solve, masked, solve_damped
+from duckreg.solvers.linalg import (
+    EPSILON,
+    Spectrum,
+    column_spectrum,
+    diagonal,
+    exceeds,
+    least_norm_fit,
+    masked,
+    scaled_spectrum,
+    solve_damped,
+    solve_regular,
+)
 
 # (problems, columns used, ridge) -> Cholesky factors found in higher precision than `matrix` has
 ExactFactor = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
@@ -17,8 +28,20 @@ ExactFactor = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 # [B, P], between terms that have the same group number [P].
 Coupling = tuple[Tensor, Tensor]
 
-# A column that keeps less than this share of its squares after elimination keeps only noise.
-_ELIMINATED = 1e-13
+# The error of a sum of products, as a share of the lengths that were multiplied.
+ROUNDING = 4 * EPSILON
+
+# A column that keeps less than this share of its parts' length after elimination keeps only noise.
+_ELIMINATED = 64 * EPSILON
+
+# Eliminating terms from a Gram matrix costs it as many digits as its columns lose of their squares.
+_KEEPS_DIGITS = 1e-2
+
+# Doubles can tell that a matrix is not singular while its scaled eigenvalues exceed this.
+REGULAR = 1e-10
+
+# A sum of squares is taken from the Gram matrix while that gives it to this share.
+_RSS_ERROR = 1e-10
 
 
 class Loss(ABC):
@@ -42,6 +65,19 @@ class Loss(ABC):
     def zeros(self) -> Tensor:
         return self.matrix.new_zeros((len(self.matrix), self.terms))
 
+    def reach(self, w: Tensor) -> Tensor:
+        """[B, K]: the size of the parts that add up to the residual, which sets its rounding."""
+        squares = self.squares[:, :, None]
+        return torch.baddbmm(squares[:, -1:], w * w, squares[:, :-1])[:, :, 0].sqrt_()
+
+    @abstractmethod
+    def rows(self, problems: Tensor) -> "Observations":
+        """The chosen problems as rows, which hold twice the digits that a Gram matrix does."""
+
+    def accurate_rss(self, w: Tensor, beside: Tensor | float = 0.0) -> Tensor:
+        """[B, K], right to ten digits of itself plus `beside`, however much of y cancels."""
+        return self.rss(w)
+
     @abstractmethod
     def descent(self, w: Tensor) -> Tensor:
         """X'(y − Xw), with w and the result [B, K, P]."""
@@ -63,8 +99,12 @@ class Loss(ABC):
         """With each term multiplied by scale[B, P]."""
 
     @abstractmethod
-    def _less(self, index: Tensor, fit: Tensor) -> "Loss":
-        """With fit' times the indexed columns taken off every column."""
+    def eliminate(self, free: Tensor) -> tuple["Loss", Tensor]:
+        """The loss once the terms `free` [k] are at their best, and their fit [B, k, P + 1]."""
+
+    @abstractmethod
+    def spectrum(self, index: Tensor, mix: Callable[[Tensor], Tensor]) -> Spectrum | None:
+        """Of the columns index[B, k], once `mix` has combined them; None if clearly independent."""
 
     @abstractmethod
     def newton(
@@ -73,16 +113,9 @@ class Loss(ABC):
         """Solve (X'X + diag(extra) − coupling) d = right on the support; d is 0 off it."""
 
     def subset(self, problems: Tensor) -> "Loss":
+        if len(self.matrix) == len(problems) == 1:
+            return self
         return type(self)(self.matrix[problems])  # type: ignore[call-arg]
-
-    def eliminate(self, free: Tensor) -> tuple["Loss", Tensor]:
-        """The loss once the terms `free` [k] are at their best, and their fit [B, k, P + 1]."""
-        index = free.expand(len(self.matrix), -1)
-        fit = least_norm_solve(self.block(index), self.cross(index))
-        reduced = self._less(index, fit)
-        alive = reduced.squares[:, :-1] > _ELIMINATED * self.squares[:, :-1]
-        alive[:, free] = False
-        return reduced.rescaled(alive.double()), fit
 
 
 def _with_target(scale: Tensor) -> Tensor:
@@ -93,6 +126,19 @@ def _take_rows(matrix: Tensor, index: Tensor) -> Tensor:
     if len(matrix) == 1:
         return matrix.index_select(1, index[0])
     return matrix[torch.arange(len(matrix), device=matrix.device)[:, None], index]
+
+
+def _factor_rows(rows: Callable[[Tensor], "Observations"], like: Tensor) -> ExactFactor:
+    """Factors by QR of some problems' rows, which lie on the same device as `like`."""
+
+    def factor(which: np.ndarray, used: np.ndarray, ridge: np.ndarray) -> np.ndarray:
+        matrix = rows(torch.from_numpy(which).to(like.device)).matrix
+        scaled, extra = matrix * matrix.new_tensor(used)[:, :, None], matrix.new_tensor(ridge)
+        stacked = torch.cat([scaled, torch.diag_embed(extra.sqrt())], -1)
+        lower = torch.linalg.qr(stacked.mT, mode="r").R.mT
+        return (lower * torch.where(diagonal(lower) < 0, -1, 1)[:, None]).cpu().numpy()
+
+    return factor
 
 
 def leading(mask: Tensor) -> Tensor:
@@ -134,9 +180,36 @@ class Gram(Loss):
         host = scale.expand(len(matrix), -1).cpu().numpy()
         return Gram(matrix, lambda which, used, ridge: exact(which, used * host[which], ridge))
 
-    def _less(self, index: Tensor, fit: Tensor) -> "Gram":
-        matrix = self.matrix - self.cross(index).mT @ fit
-        return Gram((matrix + matrix.mT) / 2)
+    def rows(self, problems: Tensor) -> "Observations":
+        assert self.exact is not None
+        every = np.ones((len(problems), self.terms + 1))
+        lower = self.exact(problems.cpu().numpy(), every, 0 * every)
+        return Observations(torch.from_numpy(lower).to(self.matrix.device))
+
+    def accurate_rss(self, w: Tensor, beside: Tensor | float = 0.0) -> Tensor:
+        rss = self.rss(w)
+        doubtful = self.reach(w).square_() * (ROUNDING / _RSS_ERROR) > rss + beside
+        if doubtful.any():
+            hard = doubtful.any(1).nonzero()[:, 0]
+            rss[hard] = self.rows(hard).rss(w[hard])
+        return rss
+
+    def eliminate(self, free: Tensor) -> tuple["Gram", Tensor]:
+        index = free.expand(len(self.matrix), -1)
+        block, cross = self.block(index), self.cross(index)
+        if exceeds(block, _KEEPS_DIGITS).all():
+            fit = solve_regular(block, cross)
+            matrix = self.matrix - cross.mT @ fit
+            others = torch.ones_like(self.squares, dtype=torch.bool).index_fill_(1, free, False)
+            if (diagonal(matrix) >= _KEEPS_DIGITS * self.squares * others).all():
+                exact = _factor_rows(lambda problems: self.rows(problems).eliminate(free)[0], free)
+                return Gram(masked((matrix + matrix.mT) / 2, others), exact), fit
+        reduced, fit = self.rows(torch.arange(len(index), device=free.device)).eliminate(free)
+        return reduced.gram(), fit
+
+    def spectrum(self, index: Tensor, mix: Callable[[Tensor], Tensor]) -> Spectrum | None:
+        matrix = mix(mix(self.block(index)).mT)
+        return None if exceeds(matrix, REGULAR).all() else scaled_spectrum(matrix)
 
     def newton(
         self, support: Tensor, extra: Tensor, coupling: Coupling | None, right: Tensor
@@ -184,10 +257,10 @@ class Observations(Loss):
         return self.residual(w).square().sum(-1)
 
     def cross(self, index: Tensor) -> Tensor:
-        return _take_rows(self.matrix, index) @ self.matrix.mT
+        return self.columns(index) @ self.matrix.mT
 
     def block(self, index: Tensor) -> Tensor:
-        chosen = _take_rows(self.matrix, index)
+        chosen = self.columns(index)
         return chosen @ chosen.mT
 
     def restricted(self, index: Tensor) -> "Observations":
@@ -195,15 +268,29 @@ class Observations(Loss):
         return Observations(torch.cat([self.x.index_select(1, index), self.y], 1))
 
     def gram(self) -> Gram:
-        return Gram(self.matrix @ self.matrix.mT)
+        return Gram(self.matrix @ self.matrix.mT, _factor_rows(self.rows, self.matrix))
 
     def rescaled(self, scale: Tensor) -> "Observations":
         return Observations(self.matrix * _with_target(scale)[:, :, None])
 
-    def _less(self, index: Tensor, fit: Tensor) -> "Observations":
-        return Observations(
-            torch.baddbmm(self.matrix, fit.mT, _take_rows(self.matrix, index), alpha=-1)
-        )
+    def rows(self, problems: Tensor) -> "Observations":
+        return self if len(self.matrix) == 1 else Observations(self.matrix[problems])
+
+    def eliminate(self, free: Tensor) -> tuple["Observations", Tensor]:
+        columns = self.matrix[:, free]
+        fit = least_norm_fit(columns, self.matrix)
+        reduced = Observations(torch.baddbmm(self.matrix, fit.mT, columns, alpha=-1))
+        parts = self.lengths + (self.lengths[:, None, free] @ fit.abs())[:, 0]
+        alive = (reduced.lengths > _ELIMINATED * parts).index_fill_(1, free, False)
+        return Observations(reduced.matrix.mul_(alive[:, :, None])), fit
+
+    def spectrum(self, index: Tensor, mix: Callable[[Tensor], Tensor]) -> Spectrum | None:
+        columns = mix(self.columns(index))
+        return None if exceeds(columns @ columns.mT, REGULAR).all() else column_spectrum(columns)
+
+    def columns(self, index: Tensor) -> Tensor:
+        """[B, k, n]: the columns index[B, k]."""
+        return _take_rows(self.matrix, index)
 
     def newton(
         self, support: Tensor, extra: Tensor, coupling: Coupling | None, right: Tensor

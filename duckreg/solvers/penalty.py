@@ -33,6 +33,9 @@ class Penalty:
             values = values / self.group.bincount()[self.group]
         return values.sum(-1)
 
+    def value(self, w: Tensor) -> Tensor:
+        return self.sum_groups(self.l1 * self.norm(w)) + 0.5 * (self.l2 * w * w).sum(-1)
+
     def scaled(self, l1: Tensor, l2: Tensor) -> "Penalty":
         """Weights [B, P] times strengths [B, K]."""
         return replace(

@@ -1,16 +1,16 @@
 """A loss and a penalty's shape, solved at any strengths by whichever solver suits them."""
 
 import math
-from dataclasses import replace
 
 import torch
 from torch import Tensor
 
+from duckreg.solvers.gap import Solution
 from duckreg.solvers.linalg import reciprocal
-from duckreg.solvers.loss import Loss
+from duckreg.solvers.loss import ROUNDING, Loss
 from duckreg.solvers.penalty import Penalty
 from duckreg.solvers.ridge import ridge_path, spectrum_ends
-from duckreg.solvers.sparse import Advance, sparse_path
+from duckreg.solvers.sparse import Advance, non_negative, sparse_path
 
 # With more terms than rows a cold start is slow, so it is approached in steps of this ratio.
 _APPROACH = 0.6
@@ -29,25 +29,23 @@ class Problem:
             loss = loss.rescaled(self._scale)
         self._loss, self._weights = loss, weights
 
-    def path(
-        self, strength: Tensor, advance: Advance, underdetermined: bool = False
-    ) -> tuple[Tensor, Tensor]:
-        """Coefficients [B, K, P] and gaps [B, K] at positive, falling strengths [B, K]."""
+    def path(self, strength: Tensor, advance: Advance, underdetermined: bool = False) -> Solution:
+        """The fits at positive, falling strengths [B, K]."""
         if self._smooth:
-            w, gap = ridge_path(self._loss, strength, advance)
+            found = ridge_path(self._loss, strength, advance)
         else:
             count = strength.shape[1]
             if underdetermined and self._ratio > 0:
                 strength = self._approached(strength)
             l1, l2 = strength * self._ratio, strength * (1 - self._ratio)
-            w, gap = sparse_path(self._loss, self._weights, l1, l2, advance, l1.shape[1] - count)
-            w, gap = w[:, -count:], gap[:, -count:]
+            found = sparse_path(self._loss, self._weights, l1, l2, advance, l1.shape[1] - count)
+        w = found.w
         if self._scale is not None:
             w = w * self._scale[:, None]
         if self._free is not None:
             fit = self._free_fit
             w[:, :, self._free] = fit[:, None, :, -1] - w @ fit[:, :, :-1].mT
-        return w, gap
+        return found._replace(w=w)
 
     def _approached(self, strength: Tensor) -> Tensor:
         first = strength[:, :1]
@@ -61,28 +59,28 @@ class Problem:
         loss, weights = self._loss, self._weights
         w = loss.zeros()[:, None]
         if weights.positive and (weights.l1 == 0).any():
-            only_free = loss.rescaled((weights.l1 == 0).double())
-            none = w.new_zeros((len(w), 1))
-            w, _ = sparse_path(
-                only_free, replace(weights, l2=0 * weights.l2), none, none, lambda _: None
-            )
+            w = non_negative(loss.rescaled((weights.l1 == 0).double())).w
         pull = weights.pull(loss.descent(w)[:, 0])
+        # Rounded up, so that no finer arithmetic finds a term that just gets in.
+        noise = 4 * ROUNDING * loss.reach(w) * weights.total(loss.squares[:, :-1]).sqrt()
+        pull += noise * (pull > 0)
         return (pull * reciprocal(weights.l1)).amax(-1) / self._ratio
 
-    def spectrum(self) -> tuple[Tensor, Tensor]:
+    def spectrum(self, rank: Tensor) -> tuple[Tensor, Tensor]:
         """[B] each: the largest and least strengths at which ridge halves some direction."""
         loss = self._loss
         if not self._smooth:
             loss = loss.rescaled(reciprocal(self._weights.l2.sqrt()))
-        return spectrum_ends(loss)
+        return spectrum_ends(loss, rank)
 
-    def faintest_strength(self) -> Tensor:
-        """[B]: the strength above which the term on the smallest scale cannot matter."""
+    def faintest_strength(self, residual: Tensor) -> Tensor:
+        """[B]: the strength above which the term on the smallest scale cannot matter.
+
+        `residual` [B, 1] is the length of what is left for it to explain.
+        """
         loss, weights = self._loss, self._weights
         if self._ratio == 0:
             each = loss.squares[:, :-1] * (1.0 if self._smooth else reciprocal(weights.l2))
         else:
-            each = (
-                loss.lengths[:, :-1] * loss.lengths[:, -1:] * reciprocal(weights.l1) / self._ratio
-            )
+            each = loss.lengths[:, :-1] * residual * reciprocal(weights.l1) / self._ratio
         return each.masked_fill(each == 0, torch.inf).amin(-1).nan_to_num(posinf=1.0)

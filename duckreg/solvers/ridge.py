@@ -5,9 +5,16 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from duckreg.solvers.gap import allowed_gap
+from duckreg.solvers.gap import Solution, allowed_gap
 from duckreg.solvers.least_squares import exact_triangle
-from duckreg.solvers.linalg import diagonal, exceeds, null_projector, scaled_spectrum, solve_damped
+from duckreg.solvers.linalg import (
+    column_spectrum,
+    diagonal,
+    exceeds,
+    null_projector,
+    scaled_spectrum,
+    without_rounding,
+)
 from duckreg.solvers.loss import Gram, Loss, Observations
 
 # Doubles solve a system to about nine digits while its eigenvalues span less than this.
@@ -20,8 +27,17 @@ _STATIONARY = 1e-11
 _FEW = 8
 
 
-def ridge_path(loss: Loss, l2: Tensor, advance: Callable[[int], None]) -> tuple[Tensor, Tensor]:
-    """Coefficients [B, K, P] and gaps [B, K] for strengths [B, K] above zero."""
+def ridge_path(loss: Loss, l2: Tensor, advance: Callable[[int], None]) -> Solution:
+    """The fits at strengths [B, K] above zero."""
+    w, gap = _solve(loss, l2, advance)
+    return Solution(w, gap, _allowed(loss, l2, w))
+
+
+def _allowed(loss: Loss, l2: Tensor, w: Tensor) -> Tensor:
+    return allowed_gap(torch.linalg.vecdot(w, w).mul_(l2 / 2), loss.reach(w))
+
+
+def _solve(loss: Loss, l2: Tensor, advance: Callable[[int], None]) -> tuple[Tensor, Tensor]:
     if isinstance(loss, Observations):
         return _wide(loss, l2)
     assert isinstance(loss, Gram)
@@ -56,7 +72,7 @@ def _checked_gap(loss: Loss, l2: Tensor, w: Tensor) -> tuple[Tensor, Tensor]:
     """The gap, and whether it is small and each term is optimal on its own column's scale."""
     gap, residual = _gap(loss, l2, w)
     bar = _STATIONARY * loss.lengths[:, None, :-1] * loss.lengths[:, None, -1:]
-    return gap, (gap <= allowed_gap(loss)) & (residual.abs() <= bar).all(-1)
+    return gap, (gap <= _allowed(loss, l2, w)) & (residual.abs() <= bar).all(-1)
 
 
 def _by_cholesky(loss: Gram, l2: Tensor) -> tuple[Tensor, Tensor]:
@@ -72,11 +88,9 @@ def _by_cholesky(loss: Gram, l2: Tensor) -> tuple[Tensor, Tensor]:
     # A tiny strength makes the first gap loose; at the best dual point it is Newton's decrement.
     whitened = torch.linalg.solve_triangular(lower, residual.mT, upper=False)
     gap = gap.minimum(whitened.square().sum((1, 2)) / 2)
-    hard = (~exceeds(matrix, _EASY)).nonzero()[:, 0]
-    if len(hard) and loss.exact is None:
-        w[hard] = solve_damped(matrix[hard], loss.xy[hard, 0])
-        gap[hard] = _gap(loss, l2, w[:, None])[0][hard, 0]
-    elif len(hard):
+    sound = exceeds(matrix, _EASY) & (gap <= _allowed(loss, l2, w[:, None])[:, 0])
+    hard = (~sound).nonzero()[:, 0]
+    if len(hard):
         ridge = l2[hard].expand(-1, loss.terms)
         exact = exact_triangle(loss, hard, ridge > 0, ridge)
         w[hard] = exact.coefficients()
@@ -85,7 +99,8 @@ def _by_cholesky(loss: Gram, l2: Tensor) -> tuple[Tensor, Tensor]:
         # A strength below even this factor's rounding leaves ties, which go to the least length.
         tied = hard[(~exact.estimated & (loss.squares[hard, :-1] > 0)).any(-1)]
         if len(tied):
-            w[tied] -= (w[tied, None] @ null_projector(*scaled_spectrum(loss.xx[tied])))[:, 0]
+            null = null_projector(*column_spectrum(loss.rows(tied).x))
+            w[tied] -= (w[tied, None] @ null)[:, 0]
     return w, gap
 
 
@@ -114,15 +129,26 @@ def _wide(loss: Observations, l2: Tensor) -> tuple[Tensor, Tensor]:
     return w * (loss.squares[:, None, :-1] > 0), gap
 
 
-def spectrum_ends(loss: Loss) -> tuple[Tensor, Tensor]:
-    """[B] each: bounds on the largest and on the least non-zero eigenvalue of X'X."""
+def spectrum_ends(loss: Loss, rank: Tensor) -> tuple[Tensor, Tensor]:
+    """[B] each: bounds on the largest and on the least non-zero eigenvalue of X'X.
+
+    `rank` [B] is the most that there can be. If fewer show, rounding may be hiding some.
+    """
     squares = loss.squares[:, :-1]
     if isinstance(loss, Observations):
         values = torch.linalg.eigvalsh(loss.x.mT @ loss.x)
-        real = values > 1e-13 * values[:, -1:]
-        return values[:, -1], values.masked_fill(~real, torch.inf).amin(-1)
+        values *= values > 1e-13 * values[:, -1:]
+        if values.count_nonzero() < rank:
+            values = without_rounding(torch.linalg.svdvals(loss.x)) ** 2
+        return values.amax(-1), _least(values)
     assert isinstance(loss, Gram)
     values = scaled_spectrum(loss.xx)[0]
     largest = (values[:, -1] * squares.amax(-1)).minimum(squares.sum(-1))
-    least = values.masked_fill(values == 0, torch.inf).amin(-1)
-    return largest, least * squares.masked_fill(squares == 0, torch.inf).amin(-1)
+    hard = (values.count_nonzero(-1) - (squares == 0).sum(-1) < rank).nonzero()[:, 0]
+    if len(hard):
+        values[hard] = column_spectrum(loss.rows(hard).x)[0]
+    return largest, _least(values) * _least(squares)
+
+
+def _least(values: Tensor) -> Tensor:
+    return values.masked_fill(values == 0, torch.inf).amin(-1)

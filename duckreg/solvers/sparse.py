@@ -6,9 +6,10 @@ import torch
 from torch import Tensor
 
 from duckreg.solvers.active_set import RESOLUTION, minimise
-from duckreg.solvers.gap import duality_gap
-from duckreg.solvers.loss import Gram, Loss, Observations
+from duckreg.solvers.gap import Solution, certify, ridge_gain
+from duckreg.solvers.loss import ROUNDING, Gram, Loss, Observations
 from duckreg.solvers.penalty import Penalty
+from duckreg.solvers.precise import solve_again
 from duckreg.solvers.ties import TIE, shorten
 
 Advance = Callable[[int], None]
@@ -20,19 +21,28 @@ _LEAST_CANDIDATES = 200
 
 def sparse_path(
     loss: Loss, weights: Penalty, l1: Tensor, l2: Tensor, advance: Advance, lead_in: int = 0
-) -> tuple[Tensor, Tensor]:
-    """Coefficients [B, K, P] and gaps [B, K] for strengths [B, K], each starting from the last.
+) -> Solution:
+    """The fits at strengths [B, K], each starting from the last.
 
-    The first `lead_in` steps serve only as starts, so their ties are left as they fall.
+    The first `lead_in` steps serve only as starts, and are not returned.
     """
     if isinstance(loss, Observations):
-        return _wide_path(loss, weights, l1, l2, advance, lead_in)
-    return _follow(loss, weights.scaled(l1, l2), loss.zeros(), advance, lead_in)
+        found = _wide_path(loss, weights, l1, l2, advance, lead_in)
+    else:
+        found = _follow(loss, weights.scaled(l1, l2), loss.zeros(), advance, lead_in)
+    found = Solution(*(part[:, lead_in:] for part in found))
+    solve_again(loss, weights, l1[:, lead_in:], l2[:, lead_in:], found, lambda: advance(0))
+    return found
 
 
-def _follow(
-    loss: Loss, penalty: Penalty, w: Tensor, advance: Advance, lead_in: int
-) -> tuple[Tensor, Tensor]:
+def non_negative(loss: Loss) -> Solution:
+    """Least squares with no negative coefficient, as a path of one step."""
+    zeros = loss.zeros()
+    none = zeros[:, :1]
+    return sparse_path(loss, Penalty(zeros, zeros, None, True), none, none, lambda _: None)
+
+
+def _follow(loss: Loss, penalty: Penalty, w: Tensor, advance: Advance, lead_in: int) -> Solution:
     steps = []
     for k in range(penalty.l1.shape[1]):
         w = minimise(loss, penalty[:, k], w, lambda: advance(0))
@@ -41,15 +51,16 @@ def _follow(
     path = torch.stack(steps, 1)
     if lead_in < len(steps):
         shorten(loss, penalty[:, lead_in:], path[:, lead_in:], lambda: advance(0))
-    return path, duality_gap(loss, penalty, path)
+    return certify(loss, penalty, path)
 
 
 def _wide_path(
     loss: Observations, weights: Penalty, l1: Tensor, l2: Tensor, advance: Advance, lead_in: int
-) -> tuple[Tensor, Tensor]:
+) -> Solution:
     """One problem, solved on a working set of terms that grows until no other term wants in."""
     count, rows = l1.shape[1], loss.matrix.shape[2]
     path, gaps = l1.new_zeros((1, count, loss.terms)), torch.zeros_like(l1)
+    allowed = torch.zeros_like(l1)
     lengths = weights.total(loss.squares[:, :-1]).sqrt()
     margin = TIE * RESOLUTION * lengths * loss.lengths[:, -1:]
     w = loss.zeros()
@@ -69,7 +80,7 @@ def _wide_path(
         smooth = bool(l2[:, steps].all()) and len(index) > 3 * rows
         problem: Gram | Observations = part if smooth else part.gram()
         penalty = weights.restricted(index).scaled(l1[:, steps], l2[:, steps])
-        found, gap = _follow(
+        found, gap, bound = _follow(
             problem, penalty, w[:, index], lambda _: advance(0), max(lead_in - done, 0)
         )
         pulls = weights.pull(loss.correlate(part.residual(found)))
@@ -77,11 +88,17 @@ def _wide_path(
         # A tied term counts as wanting in, unless it has no l1 penalty to be tied with.
         wanting = (pulls > torch.where(bar > margin, bar - margin, margin)) & ~working
         solved = int((~wanting.any(-1)).cumprod(1).sum())
+        if (l1[:, steps].amin() * weights.l1 <= margin).any():
+            # Rounding may hide a term that wants in, which then only its ridge holds back.
+            noise = ROUNDING * part.reach(found)[:, :, None] * lengths[:, None]
+            hidden = (pulls + noise - bar).clamp_(min=0).mul_(~working)
+            gap = gap + ridge_gain(hidden, l2[:, steps, None] * weights.l2[:, None]).sum(-1)
         path[:, done : done + solved, index] = found[:, :solved]
         gaps[:, done : done + solved] = gap[:, :solved]
+        allowed[:, done : done + solved] = bound[:, :solved]
         advance(solved)
         done, latest = done + solved, min(solved, found.shape[1] - 1)
         w, pull = loss.zeros().index_copy_(1, index, found[:, latest]), pulls[:, latest]
         if solved:  # the set starts afresh only after progress, so the loop ends
             working = torch.zeros_like(working)
-    return path, gaps
+    return Solution(path, gaps, allowed)

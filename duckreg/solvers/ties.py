@@ -10,14 +10,12 @@ import torch
 from torch import Tensor
 
 from duckreg.solvers.active_set import Point, descent_at, inverse_lengths, minimise
-from duckreg.solvers.linalg import exceeds, masked, null_projector, scaled_spectrum
-from duckreg.solvers.loss import Gram, Loss, leading
+from duckreg.solvers.linalg import exceeds, null_projector
+from duckreg.solvers.loss import REGULAR, Gram, Loss, leading
 from duckreg.solvers.penalty import Penalty
 
 # In resolutions: a group pulled this close to its penalty could be in the model at no cost.
 TIE = 100
-
-_REGULAR = 1e-10
 
 # A ridge term this small beside its column is lost in rounding, and breaks no tie.
 _NO_RIDGE = 1e-10
@@ -27,7 +25,7 @@ def shorten(loss: Loss, penalty: Penalty, w: Tensor, heartbeat: Callable[[], Non
     """Change path coefficients [B, K, P] in place."""
     if not isinstance(loss, Gram) or (penalty.l2 > _NO_RIDGE * loss.squares[:, None, :-1]).all():
         return
-    doubtful = (~exceeds(loss.xx, _REGULAR)).nonzero()[:, 0]
+    doubtful = (~exceeds(loss.xx, REGULAR)).nonzero()[:, 0]
     if len(doubtful):
         loss, penalty = loss.subset(doubtful), penalty[doubtful]
         for k in range(w.shape[1]):
@@ -43,25 +41,33 @@ def _shortest_at(loss: Loss, penalty: Penalty, w: Tensor) -> Tensor:
         excess = torch.where(point.inside, 0.0, (point.descent - penalty.l1) * scales[0])
     tied = (excess >= -TIE * resolution) & (scales[1] > 0) & (resolution > 0)
     tied &= penalty.l2 <= _NO_RIDGE * loss.squares[:, :-1]
+    return shortest_among(point, tied)
+
+
+def shortest_among(point: Point, tied: Tensor) -> Tensor:
+    """The shortest coefficients with the same fit, if only the terms `tied` [B, P] may change."""
+    loss, penalty, w = point.loss, point.penalty, point.w
     if not tied.any():
         return w
     index = leading(tied)
     keep = tied.gather(1, index)
-    # Column a of `axes` is a group's direction if a is that group's first term, and else zero.
+    # A group's first term stands for the group's direction, and its other terms for nothing.
     group = index if penalty.group is None else penalty.group[index]
     together = group[:, :, None] == group[:, None, :]
     leads = keep & ~together.tril(-1).any(-1)
     direction = point.direction.gather(1, index) * keep
-    matrix = masked(loss.block(index), keep)
-    if penalty.group is None:
-        matrix = matrix * direction[:, :, None] * direction[:, None, :]
-    else:
-        axes = direction[:, :, None] * (together & leads[:, None, :])
-        matrix = axes.mT @ matrix @ axes
-    if exceeds(matrix, _REGULAR).all():
+
+    def along_directions(columns: Tensor) -> Tensor:
+        signed = direction[:, :, None] * columns
+        if penalty.group is None:
+            return signed
+        return (together & leads[:, :, None]).double() @ signed
+
+    spectrum = loss.spectrum(index, along_directions)
+    if spectrum is None or spectrum[0].all():
         return w
     before = point.size.gather(1, index) * leads
-    after = _shortest_lengths(null_projector(*scaled_spectrum(matrix)), before)
+    after = _shortest_lengths(null_projector(*spectrum), before)
     if penalty.group is not None:
         after = (together.double() @ after[:, :, None])[:, :, 0]
     return w.scatter(1, index, torch.where(keep, after * direction + 0.0, w.gather(1, index)))

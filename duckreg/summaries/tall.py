@@ -70,11 +70,10 @@ class TermSums:
         matrix[:, terms[imputed], layout.width + pick[imputed] - 1] = fills[:, imputed]
         return matrix * units[:, :, None]
 
-    def design(self, intercept: bool) -> Design:
-        moves, fills, units = self.origin(intercept)
-        if intercept:
-            units = units * (self._spread > 0)
+    def loss(self, origin: Origin, intercept: bool) -> Gram:
+        """The squared error about an origin, which may be that of other rows with our shift."""
         sums, chosen, pick = self._sums, self._chosen, self._terms.pick
+        moves, fills, units = origin
 
         def exact_factor(which: np.ndarray, used: np.ndarray, ridge: np.ndarray) -> np.ndarray:
             scale = units[which] * used
@@ -83,17 +82,27 @@ class TermSums:
             )
             return _factor_exactly(exact, ridge, self._noise(which, intercept) * scale)
 
-        matrix = sums.project(chosen, pick, (moves, fills, units), runtime=self._runtime)[0]
+        matrix = sums.project(chosen, pick, origin, runtime=self._runtime)[0]
+        return Gram(torch.from_numpy(matrix).to(self._runtime.device), exact_factor)
+
+    def design(self, intercept: bool) -> Design:
+        origin, sums, chosen = self.origin(intercept), self._sums, self._chosen
+        if intercept:
+            origin = origin._replace(units=origin.units * (self._spread > 0))
         return Design(
             terms=self._terms,
             intercept=intercept,
-            loss=Gram(torch.from_numpy(matrix).to(self._runtime.device), exact_factor),
+            loss=self.loss(origin, intercept),
             rows=sums.cells.counts[chosen, KEPT],
             weight=self._weight,
             mean=(self._shift + self._offset) * self._units,
             spread=self._spread * self._units**2,
             present=(self._squares[:, :-1] > 0) | ~self._terms.is_level,
         )
+
+    def rounding(self, intercept: bool) -> np.ndarray:
+        """[B, P + 1]: the length of the rounding error in each column, in the source's units."""
+        return self._noise(np.arange(len(self._chosen)), intercept) * self._units
 
     def _noise(self, which: np.ndarray, intercept: bool) -> np.ndarray:
         """The length of the rounding error in each column."""
@@ -138,6 +147,11 @@ class TallDesigns(Designs):
         cells.check_range()
         return cells.design(intercept)
 
+    def barely_varies(self, groups: np.ndarray, columns: slice, variance: np.ndarray) -> np.ndarray:
+        """Whether block columns differ only in their last digit, given variances [B, m, columns]."""
+        digit = _EPSILON * self.summary.floating[columns] * self.totals.shift[groups, None, columns]
+        return variance < digit**2
+
     def _fold_cells(self, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The groups' non-empty cells: owner, the fold's rank within the owner, and cell."""
         summary = self.summary
@@ -174,7 +188,6 @@ class TallDesigns(Designs):
         step = max(1, 2**24 // (len(self.terms) + 1) ** 2)
         for chosen in (usable[k : k + step] for k in range(0, len(usable), step)):
             train = self.cells(training, chosen)
-            matrix = held.project(chosen, self.terms.pick, train.origin(intercept))[0]
-            loss = Gram(torch.from_numpy(matrix).to(self.runtime.device))
+            loss = self.cells(held, chosen).loss(train.origin(intercept), intercept)
             weight = held.cells.high[chosen, 0]
             yield Split(owner[chosen], rank[chosen], train.design(intercept), loss, weight)

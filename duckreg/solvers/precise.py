@@ -1,0 +1,246 @@
+"""The active-set method by QR of the rows, for fits that a Gram matrix cannot certify.
+
+Beside an outlier or between nearly equal columns, rounding the coefficients alone changes the
+gradient by more than the penalty. So groups are judged at the end point of the Newton step, whose
+residual a projection gives accurately although no vector of doubles reaches it.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from duckreg.solvers.active_set import (
+    Point,
+    descent_at,
+    entrants,
+    inverse_lengths,
+    objective_change,
+    take_step,
+)
+from duckreg.solvers.gap import Solution, allowed_gap
+from duckreg.solvers.linalg import EPSILON, diagonal
+from duckreg.solvers.loss import ROUNDING, Loss, Observations, leading
+from duckreg.solvers.penalty import Penalty
+from duckreg.solvers.ties import TIE, shortest_among
+
+# A group's norm is curved, so others are judged only once a step gains this little of the penalty.
+_NEARLY_SETTLED = 1e-3
+
+# A step's matrix grows with the square of the terms that are in. This many take about 1 GB.
+_MOST_TERMS = 4096
+
+
+class Step(NamedTuple):
+    change: Tensor  # [B, P], of the coefficients
+    descent: Tensor  # [B, P], at the end point; meaningful for the terms that took no part
+    gain: Tensor  # [B, 1], which is also the gap at the end point's residual
+
+
+def solve_again(
+    loss: Loss,
+    weights: Penalty,
+    l1: Tensor,
+    l2: Tensor,
+    found: Solution,
+    heartbeat: Callable[[], None],
+) -> None:
+    """Replace, in place, the fits at strengths [B, K] that are not solved."""
+    unsolved = ~found.solved
+    if not unsolved.any():
+        return
+    hard = unsolved.any(1).nonzero()[:, 0]
+    rows = loss.rows(hard)
+    # What no term can explain would only add its rounding.
+    rows = Observations(rows.matrix * rows.x.any(1, keepdim=True))
+    starts = rows.zeros()
+    for k in unsolved.any(0).nonzero()[:, 0].tolist():
+        places = unsolved[hard, k].nonzero()[:, 0]
+        problems, part = hard[places], rows.rows(places)
+        penalty = weights.scaled(l1[:, k, None], l2[:, k, None])[problems, 0]
+        point, gap = _minimise(part, penalty, starts[places], heartbeat)
+        starts[places] = point.w
+        allowed = _allowed(point)
+        found.w[problems, k] = _shortest(point, allowed)
+        found.gap[problems, k], found.allowed[problems, k] = gap[:, 0], allowed[:, 0]
+
+
+def _allowed(point: Point) -> Tensor:
+    return allowed_gap(point.penalty.value(point.w)[:, None], point.loss.reach(point.w[:, None]))
+
+
+def _pull_rounding(point: Point) -> Tensor:
+    """[B, 1]: the error in the gradient at a step's end point, for a column of length 1."""
+    return ROUNDING * point.loss.rss(point.w[:, None]).sqrt()
+
+
+def _gain_rounding(point: Point, change: Tensor) -> Tensor:
+    """[B, 1]: what a change of the coefficients can seem to gain from that error."""
+    return _pull_rounding(point) * (change.abs() * point.loss.lengths[:, :-1]).sum(-1, keepdim=True)
+
+
+def _newton(point: Point, support: Tensor) -> Step:
+    loss, penalty = point.loss, point.penalty
+    assert isinstance(loss, Observations)
+    # Householder steps keep small columns accurate if the large ones come first.
+    index = leading(support)
+    index = index.gather(1, loss.squares.gather(1, index).argsort(descending=True))
+    keep, residual = support.gather(1, index), loss.residual(point.w[:, None]).mT
+
+    def cut(values: Tensor) -> Tensor:
+        return torch.where(keep, values.gather(1, index), 0.0)
+
+    columns, direction = loss.columns(index) * keep[:, :, None], cut(point.direction)
+    slope = (cut(penalty.l1) * direction + cut(penalty.l2 * point.w))[:, :, None]
+    # The penalty's Hessian enters as its square root. Along a null direction the step is huge.
+    ridge = cut(penalty.l2).sqrt() + ~keep
+    if penalty.group is None and index.shape[1] > 2 * residual.shape[1] and ridge.all():
+        change, fitted, gain = _by_rows(columns, ridge[:, :, None], slope, residual)
+    else:
+        root = torch.diag_embed(ridge + EPSILON * cut(loss.lengths))
+        if penalty.group is not None:
+            group = penalty.group[index]
+            together = group[:, :, None] == group[:, None]
+            across = -direction[:, :, None] * direction[:, None] * together
+            diagonal(across).add_(1.0)
+            root += across * cut(point.curvature(support)).sqrt()[:, None]
+        change, fitted, gain = _by_terms(columns, root, slope, residual)
+    return Step(
+        torch.zeros_like(point.w).scatter_(1, index, change[:, :, 0] * keep),
+        loss.correlate((residual - fitted).mT)[:, 0],
+        gain,
+    )
+
+
+def _by_terms(
+    columns: Tensor, root: Tensor, slope: Tensor, residual: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The d that minimises ½‖residual − Xd‖² + ½‖root d‖² + slope'd, with Xd and its gain."""
+    basis, upper = torch.linalg.qr(torch.cat([columns, root], -1).mT)
+    basis = basis[:, : residual.shape[1]]
+    whitened = basis.mT @ residual - torch.linalg.solve_triangular(upper.mT, slope, upper=False)
+    change = torch.linalg.solve_triangular(upper, whitened, upper=True)
+    return change, basis @ whitened, whitened.square().sum(1) / 2
+
+
+def _by_rows(
+    columns: Tensor, root: Tensor, slope: Tensor, residual: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The same for a diagonal root [B, k, 1], by its dual, which has one unknown per row."""
+    identity = torch.diag_embed(torch.ones_like(residual[:, :, 0]))
+    basis = torch.linalg.qr(torch.cat([columns / root, identity], 1)).Q
+    rest = torch.cat([slope / root, residual], 1)
+    for _ in range(2):  # the second projection removes the rounding of the first
+        rest -= basis @ (basis.mT @ rest)
+    terms = root.shape[1]
+    return -rest[:, :terms] / root, rest[:, terms:], rest.square().sum(1) / 2
+
+
+def _rate(point: Point, step: Step) -> Tensor:
+    return point.penalty.total(step.change * point.direction)
+
+
+def _admit(point: Point, inner: Step, ready: Tensor) -> tuple[Step, Tensor]:
+    """The step once groups that want in have joined, and [B, 1] whether any has."""
+    loss, penalty = point.loss, point.penalty
+    excess = (point.pull - penalty.l1) * inverse_lengths(loss, penalty)[1]
+    excess.masked_fill_(point.inside | ~ready, 0.0)
+    resolution, floor = _pull_rounding(point), (ROUNDING * loss.reach(point.w[:, None])) ** 2
+    entering = entrants(point, excess, resolution)
+    while entering.any():
+        step = _newton(point, point.inside | entering)
+        backwards = entering & ~(_rate(point, step) > 0)
+        # A column that those inside explain can seem to be pulled by their rounding.
+        idle = ~(step.gain - inner.gain > floor + _gain_rounding(point, step.change - inner.change))
+        failed = (backwards | (entering & idle)).any(-1, keepdim=True)
+        if not failed.any():
+            return step, entering.any(-1, keepdim=True)
+        # Try without those that go backwards, then the strongest alone, then the next strongest.
+        forwards = entering & ~backwards & backwards.any(-1, keepdim=True)
+        strongest = entering & (excess == (excess * entering).amax(-1, keepdim=True))
+        strongest = penalty.total(_first(strongest).double()) > 0
+        alone = failed & (entering == strongest).all(-1, keepdim=True)
+        excess.masked_fill_(alone & entering, 0.0)
+        fewer = torch.where(forwards.any(-1, keepdim=True), forwards, strongest)
+        fewer = torch.where(alone, entrants(point, excess, resolution), fewer)
+        entering = torch.where(failed, fewer, entering)
+    return inner, torch.zeros_like(ready)
+
+
+def _first(mask: Tensor) -> Tensor:
+    return mask & (mask.cumsum(-1) == 1)
+
+
+def _change_to(point: Point, w: Tensor) -> Tensor:
+    """[B, 1]: the objective at w less that at the point."""
+    loss, penalty = point.loss, point.penalty
+    before, after = descent_at(loss, penalty, point.w), descent_at(loss, penalty, w)
+    return objective_change(penalty, point.w, before, w, after)
+
+
+def _move(point: Point, step: Step, moving: Tensor) -> tuple[Tensor, Tensor]:
+    """Where the step leads, and who could not descend."""
+    loss, penalty = point.loss, point.penalty
+    change, rate = step.change * moving, _rate(point, step) * moving
+    here = Point(loss, penalty, point.w, descent_at(loss, penalty, point.w))
+    w, _, stuck = take_step(here, change, rate, moving)
+    limit = torch.where(point.inside & (rate <= -point.size), point.size / -rate, torch.inf)
+    first = limit.amin(-1, keepdim=True)
+    if first.isfinite().any():
+        # A group that leaves takes a part of the fit with it, which the others must first make up.
+        left = (point.w + first.clamp(max=1.0) * change).masked_fill_(
+            limit <= first.clamp(max=1.0), 0.0
+        )
+        without = Point(loss, penalty, left, here.descent)
+        other = left + _newton(without, without.inside).change
+        if penalty.positive:
+            other.clamp_(min=0)
+        other = torch.where(stuck & (_change_to(point, other) > 0), left, other)
+        bar = (
+            _change_to(point, w) + _gain_rounding(point, other - point.w) + stuck * _allowed(point)
+        )
+        better = first.isfinite() & (_change_to(point, other) <= bar)
+        w, stuck = torch.where(better, other, w), stuck & ~better
+    return w, stuck
+
+
+def _minimise(
+    loss: Observations, penalty: Penalty, w: Tensor, heartbeat: Callable[[], None]
+) -> tuple[Point, Tensor]:
+    """The optimum, with the gradient at its step's end point, and its gap [B, 1]."""
+    done = stuck = torch.zeros_like(w[:, :1], dtype=torch.bool)
+    before, gap = torch.full_like(w[:, :1], torch.inf), torch.full_like(w[:, :1], torch.inf)
+    for _ in range(200 + 10 * min(loss.matrix.shape[1:])):
+        heartbeat()
+        point = Point(loss, penalty, w, w)
+        if point.inside.sum(-1).max() > _MOST_TERMS:
+            break
+        inner = _newton(point, point.inside)
+        point = Point(loss, penalty, w, inner.descent)
+        allowed, floor = _allowed(point), (ROUNDING * loss.reach(w[:, None])) ** 2
+        stalled = (inner.gain <= allowed) & (inner.gain > before / 4)
+        settled = (inner.gain <= floor) | stalled | stuck
+        ready = ~(point.inside & (_rate(point, inner) <= -point.size)).any(-1, keepdim=True)
+        if penalty.group is not None:
+            ready &= inner.gain <= _NEARLY_SETTLED * penalty.value(w)[:, None]
+        step, joined = _admit(point, inner, (ready | settled) & ~done)
+        finished = ~done & torch.where(joined, stuck, settled)
+        gap, done = torch.where(finished, step.gain, gap), done | finished
+        if done.all():
+            break
+        before = torch.where(joined, torch.inf, inner.gain)
+        w, stuck = _move(point, step, ~done)
+    return point, gap
+
+
+def _shortest(point: Point, allowed: Tensor) -> Tensor:
+    """[B, P]: of the optima that tie with the point, the one of least length."""
+    loss, penalty = point.loss, point.penalty
+    per_length = inverse_lengths(loss, penalty)[1]
+    excess = ((point.descent if penalty.positive else point.pull) - penalty.l1) * per_length
+    tied = point.inside | ((excess >= -TIE * _pull_rounding(point)) & (per_length > 0))
+    tied &= tied.sum(-1, keepdim=True) <= _MOST_TERMS
+    w = shortest_among(point, tied)
+    harmless = _change_to(point, w) <= allowed + _gain_rounding(point, w - point.w)
+    return torch.where(harmless, w, point.w)
