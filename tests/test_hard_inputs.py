@@ -271,7 +271,8 @@ def test_extreme_penalties_reach_their_limits(front, model):
 
 def test_a_category_with_no_values(front):
     frame = messy(0).with_columns(c=pl.lit(None, pl.String))
-    assert set(front.lasso(frame, "y", 1, features="c", by="g")["status"]) == {"no_rows"}
+    result = front.lasso(frame, "y", 1, features="c", by="g", missing="drop")
+    assert set(result["status"]) == {"no_rows"}
 
 
 def test_wide_data_has_the_same_statuses_and_guards():
@@ -297,3 +298,114 @@ def test_a_column_with_no_name_and_names_that_differ_in_case(con):
     assert_same(
         duckreg.ols(con.sql(query), "y"), con.sql("FROM ols_fit(?, 'y')", params=[query]).pl()
     )
+
+
+@pytest.mark.parametrize("rows", [12, 5000])
+@pytest.mark.parametrize("offset", [0, 100])
+def test_a_total_of_floats_is_aliased(front, rows, offset):
+    parts = (np.random.default_rng(rows).normal(size=(rows, 6)) + offset).astype(np.float32)
+    y = np.random.default_rng(0).normal(size=rows) + parts[:, 0]
+    for count in (2, 6):
+        frame = frame_of(parts[:, :count], y, total=parts[:, :count].sum(1))
+        result = front.ols(frame, "y")
+        assert result["status"].to_list() == ["ok"] * (count + 1) + ["aliased"]
+        assert_same(result[:-1], front.ols(frame.drop("total"), "y"))
+
+
+def test_honest_floats_are_not_aliased(front):
+    rng = np.random.default_rng(0)
+    year, a = rng.integers(2015, 2025, 500), rng.normal(size=500)
+    frame = pl.DataFrame(
+        {
+            "year": year, "square": year**2, "a": a, "near": a + 1e-5 * rng.normal(size=500),
+            "latitude": 51.5 + 1e-3 * rng.normal(size=500), "y": a + rng.normal(size=500),
+        }
+    ).cast(pl.Float32)  # fmt: skip
+    result = front.ols(frame, "y")
+    assert set(result["status"]) == {"ok"}
+    assert_same(result, front.ols(frame.cast(pl.Float64), "y"))
+
+
+def test_the_rounding_of_floats_survives_adding_saving_and_rolling(tmp_path):
+    x, y = problem(0, features=2)
+    x = x.astype(np.float32)
+    frame = frame_of(x, y, total=x.sum(1))
+    duckreg.moments(frame[:30], "y").save(tmp_path / "m")
+    doubles = duckreg.moments(frame[30:].cast(pl.Float64), "y")
+    both = doubles + duckreg.Moments.load(tmp_path / "m")
+    assert duckreg.ols(both, "y")["status"][-1] == "aliased"
+    windows = frame.with_row_index().regreg.rolling("y", ["x0", "x1", "total"], "index", 20)
+    assert (windows["total"].count(), windows["x1"].count()) == (0, 41)
+
+
+def test_decimal_weights_are_their_values(front):
+    frame = messy(0).with_columns(pl.col("w") / 4)
+    exact = frame.cast({"w": pl.Decimal(9, 2)})
+    for name, values in [("ridge", [50]), ("ols_summary", [])]:
+        fit = getattr(front, name)
+        options = {"weights": "w", "features": ["a", "b", "w"]}
+        assert_same(fit(exact, "y", *values, **options), fit(frame, "y", *values, **options))
+
+
+def test_categorical_columns_join_the_features(front):
+    frame = messy(0)
+    assert_same(
+        front.ols(frame, "y", features=["b", "a"], categorical=["g", "g"]),
+        front.ols(frame, "y", features=["b", "a", "g"], categorical="g"),
+    )
+    clustered = front.ols(frame, "y", exclude="c", cluster="w", categorical="w")
+    assert clustered["term"][-1] == "w=3"
+
+
+def sparse_frame():
+    row = pl.int_range(300)
+    return messy(0, gaps=0).with_columns(
+        note=pl.when(row % 10 == 0).then("c"), rare=pl.when(row < 140).then(row**2)
+    )
+
+
+def test_losing_most_rows_is_refused_unless_asked_for(front):
+    frame = sparse_frame().drop("c")
+    message = r"drop 286 of 300 rows.*'note' \(270\), 'rare' \(160\).*'impute', or to 'drop'"
+    for name, values, options in [
+        ("ols", ["y"], {}), ("ols_summary", ["y"], {}), ("ridge", ["y", 1], {"by": "g"}),
+        ("lasso_cv", ["y"], {"folds": 2, "n_penalties": 3}), ("vif", [], {}),
+    ]:  # fmt: skip
+        with front.refuses(message):
+            getattr(front, name)(frame, *values, **options)
+        assert len(getattr(front, name)(frame, *values, missing="drop", **options))
+    assert front.ols(frame, "y", missing="drop")["n_obs"][0] == 14
+    assert front.corr_matrix(frame)["n_obs"].min() == 140
+
+
+def test_rows_without_a_target_or_a_weight_are_not_lost(front):
+    row = pl.int_range(300)
+    frame = sparse_frame().with_columns(twin=pl.col("rare").sqrt())
+    options = {"features": ["a", "rare", "twin"]}
+    for kept, absent in [(280, False), (281, True)]:
+        for source, more in [
+            (frame.with_columns(y=pl.when(row < kept).then("y")), {}),
+            (frame.with_columns(w=(row < kept).cast(int).cast(pl.Decimal(3, 1))), {"weights": "w"}),
+            (
+                frame.with_columns(
+                    y=pl.when(row < kept).then("y"), w=pl.when(row < kept).then(1.5)
+                ),
+                {"weights": "w"},
+            ),
+        ]:
+            if absent:
+                with front.refuses("drop 141 of 281 rows"):
+                    front.ols(source, "y", **options, **more)
+            else:
+                assert front.ols(source, "y", **options, **more)["n_obs"][0] == 140
+
+
+def test_moments_lose_most_rows_only_if_asked(tmp_path):
+    frame = sparse_frame()
+    parts = [duckreg.moments(part, "y", features="rare") for part in (frame[:200], frame[200:])]
+    sum(parts).save(tmp_path / "m")
+    saved = duckreg.Moments.load(tmp_path / "m")
+    with pytest.raises(duckreg.DuckregError, match="drop 160 of 300 rows"):
+        duckreg.ols(saved, "y")
+    chosen = duckreg.moments(frame, "y", features="rare", missing="drop")
+    assert_same(duckreg.ols(saved, "y", missing="drop"), duckreg.ols(chosen, "y"))

@@ -16,10 +16,11 @@ from duckreg.request.functions import FUNCTIONS
 def test_selectors_and_expressions_as_features(lazy):
     frame = messy(0)
     source = frame.lazy() if lazy else frame
+    size = pl.col("b").abs().alias("size")
     found = source.regreg.ols(
-        "y", features=[cs.starts_with("a"), (pl.col("a") ** 2).alias("a2"), pl.col("b").abs(), "c"]
+        "y", features=[cs.starts_with("a"), (pl.col("a") ** 2).alias("a2"), size, "c"]
     )
-    by_hand = frame.select("a", a2=pl.col("a") ** 2, b=pl.col("b").abs(), c="c", y="y")
+    by_hand = frame.select("a", a2=pl.col("a") ** 2, size=size, c="c", y="y")
     assert_same(found, by_hand.regreg.ols("y"))
     assert_same(
         source.regreg.ols("y", exclude=cs.integer()), frame.regreg.ols("y", exclude=["g", "w"])
@@ -109,3 +110,61 @@ def test_expressions_that_share_a_name():
     frame = pl.DataFrame({"x": range(9)}).with_columns(y=pl.col("x") ** 2 + 1)
     error = pl.col("y").regreg.residuals("x", pl.col("x") ** 2)
     assert frame.select(error.abs().max()).item() < 1e-12
+
+
+def test_an_expression_cannot_pass_for_a_raw_column():
+    frame = messy(0, gaps=0).with_columns(pl.col("a").abs())
+    log = pl.col("a").log()
+    for options in (
+        {"features": [log]},
+        {"features": [log.alias("b")]},
+        {"features": [cs.starts_with("a").log(), "c"]},
+        {"categorical": pl.col("a").round()},
+    ):
+        for fit in (frame.regreg.ols, frame.lazy().regreg.ridge_cv, frame.regreg.moments):
+            with pytest.raises(duckreg.DuckregError, match=r"expression is named '[ab]'.*alias"):
+                fit("y", **options)
+    model = frame.regreg.ols("y", features=[log.alias("log_a")])
+    with pytest.raises(duckreg.DuckregError, match="no column 'log_a'"):
+        frame.regreg.predict(model)
+    assert_same(
+        frame.regreg.corr_matrix(features=[log, "b"]),
+        frame.select(log, "b").regreg.corr_matrix(),
+    )
+
+
+def test_selectors_in_expressions_skip_other_roles():
+    frame = messy(0).cast({"w": pl.Float64, "g": pl.Float64})
+    y, roles = pl.col("y").regreg, {"weights": "w", "by": "g"}
+    expected = frame.select(y.residuals("a", "b", **roles))
+    assert expected["y"].std() > 1
+    for same in (
+        y.residuals(cs.float(), **roles),
+        y.residuals(pl.exclude("c"), **roles),
+        y.residuals("a", "^[abwy]$", **roles),
+        y.residuals(["a", "b"], **roles),
+        y.residuals(features=["a", pl.col("b")], **roles),
+        y.residuals("a", features="b", **roles),
+        (pl.col("y") * 1).regreg.residuals(cs.float(), **roles),
+    ):
+        assert_same(frame.lazy().select(same).collect(), expected)
+    assert_same(
+        frame.select(y.residuals("a", categorical="w")),
+        frame.select(y.residuals("a", "w", categorical=["w"])),
+    )
+    assert_same(
+        frame.select(y.fitted(pl.col("y").shift())),
+        frame.with_columns(lag=pl.col("y").shift()).select(y.fitted("lag")),
+    )
+    for features, message in [
+        ("y", "'y' is the target"),
+        (cs.float() * 2, "takes in 'y'"),
+        ([["a"]], "features must be"),
+    ]:
+        with pytest.raises(duckreg.DuckregError, match=message):
+            frame.select(y.residuals(features))
+
+
+def test_expressions_give_nulls_however_many_rows_have_gaps():
+    frame = messy(0, gaps=0).with_columns(a=pl.when(pl.int_range(300) < 30).then("a"))
+    assert frame.select(pl.col("y").regreg.fitted("a").over("g"))["y"].count() == 30

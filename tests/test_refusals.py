@@ -50,7 +50,12 @@ PLAIN = {"features": ["a", "b"]}
             r"emptiest columns are 'none' \(300\).*'impute'",
         ),
         ("ridge", ["y", 1], {"penalty_factors": {"g": 0}, **PLAIN}, "'g', which must be a feature"),
-        ("ridge", ["y", 1], {"categorical": "g", **PLAIN}, "'g', which must be a feature"),
+        (
+            "ridge",
+            ["y", 1],
+            {"categorical": "g", "exclude": "g", **PLAIN},
+            "'g', which must be a feature",
+        ),
         ("elastic_net", ["y", 1], {"l1_ratio": 2}, "l1_ratio must be a number from 0 to 1"),
         ("elastic_net", ["y", 1], {"l1_ratio": [0.1, 0.2]}, "only elastic_net_cv takes a list"),
         ("elastic_net", ["y", 1], {"l1": 1}, "penalty and l1 cannot be combined"),

@@ -2,20 +2,33 @@
 
 import tempfile
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import IO
 
 import pyarrow as pa
 
 from duckreg.columns.layout import Layout
+from duckreg.columns.widening import same_encoding, unite
 from duckreg.limits import require_memory
 
 # Kept rows beyond this many bytes go to an unnamed temporary file.
 _MOST_KEPT_BYTES = 2**29
 
+_ENCODED = {pa.dictionary(pa.int8(), pa.int8()).id, pa.run_end_encoded(pa.int32(), pa.int8()).id}
 
-def concatenate(batches: Sequence[pa.RecordBatch]) -> pa.RecordBatch:
-    return batches[0] if len(batches) == 1 else pa.concat_batches(batches)
+
+def concatenate(batches: Sequence[pa.RecordBatch], keys: Collection[str] = ()) -> pa.RecordBatch:
+    """Also of batches whose types differ. The values of `keys` must go on matching."""
+    if len(batches) == 1:
+        return batches[0]
+    schema = batches[0].schema
+    if all(batch.schema.equals(schema) for batch in batches):
+        coded = (k for k, kind in enumerate(schema.types) if kind.id in _ENCODED)
+        if all(same_encoding([batch.column(k) for batch in batches]) for k in coded):
+            return pa.concat_batches(batches)
+    return pa.record_batch(
+        {n: unite([batch.column(n) for batch in batches], n, n in keys) for n in schema.names}
+    )
 
 
 class Rebatcher:
@@ -34,6 +47,8 @@ class Rebatcher:
                 (batch,) if parts == 1 else (batch[k : k + step] for k in range(0, size, step))
             )
         elif size:
+            if self._waiting and not batch.schema.equals(self._waiting[0].schema):
+                yield from self.drain()
             self._waiting.append(batch)
             self._rows += size
             if self._rows >= least:
@@ -62,6 +77,11 @@ class HeldRows:
         batches, self._batches, self.rows = self._batches, [], 0
         return batches
 
+    def release_as_one(self) -> pa.RecordBatch:
+        layout = self._layout
+        keys = {*layout.by, *layout.categories, *filter(None, [layout.fold_column])}
+        return concatenate(self.release(), keys)
+
 
 class RowStore:
     """The rows of a scan, for jobs that must see exactly those rows again."""
@@ -71,6 +91,8 @@ class RowStore:
         self._batches: list[pa.RecordBatch] = []
         self._bytes = 0
         self._file: IO[bytes] | None = None
+        self._writer: pa.ipc.RecordBatchStreamWriter
+        self._streams: list[tuple[int, pa.Schema]] = []  # where each run of one schema starts
         self._lock = threading.Lock()  # the jobs of a query's threads share one store
 
     def add(self, batch: pa.RecordBatch) -> None:
@@ -84,13 +106,18 @@ class RowStore:
             return
         if self._file is None:
             self._file = tempfile.TemporaryFile()  # noqa: SIM115  # closed by `close`
+        if not self._streams or not batch.schema.equals(self._streams[-1][1]):
+            if self._streams:
+                self._writer.close()
+            self._streams.append((self._file.tell(), batch.schema))
             self._writer = pa.ipc.new_stream(self._file, batch.schema)
         self._writer.write_batch(batch)
 
     def __iter__(self) -> Iterator[pa.RecordBatch]:
         yield from self._batches
-        if self._file is not None:
-            self._file.seek(0)
+        for start, _ in self._streams:
+            assert self._file is not None
+            self._file.seek(start)
             yield from pa.ipc.open_stream(self._file)
 
     def close(self) -> None:

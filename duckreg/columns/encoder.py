@@ -6,11 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from duckreg.columns.gaps import Gaps
 from duckreg.columns.keys import KeyIndex, TooManyKeys, ValueIndex
 from duckreg.columns.layout import Layout
-from duckreg.columns.levels import LevelIndex, Levels, without_nan
-from duckreg.columns.numbers import Buffers, Numbers
+from duckreg.columns.levels import LevelIndex, Levels
+from duckreg.columns.numbers import Buffers, Numbers, count_weightless
 from duckreg.columns.types import Column
+from duckreg.columns.values import is_missing, without_nan
 from duckreg.errors import DuckregError
 from duckreg.kernels import block
 from duckreg.limits import MAX_FOLDS, MAX_GROUPS
@@ -28,6 +30,7 @@ class Chunk:
     skip: np.ndarray  # rows that lack a level, fold or cluster; empty if there are none
     imputed: int
     groups: np.ndarray | None
+    batch: pa.RecordBatch
 
     def rows(self, order: np.ndarray = IN_ORDER) -> block.Rows:
         """The kernels' argument, with scratch space for one thread."""
@@ -47,17 +50,18 @@ class Encoder:
 
     def __init__(self, layout: Layout, columns: Mapping[str, Column], runtime: Runtime) -> None:
         self.layout = layout
-        self.numbers = Numbers((layout.weights, *layout.numbers), columns)
+        self.numbers = Numbers((layout.weights, *layout.numbers), columns, weighted=True)
         self.slots = layout.width + layout.imputed
-        self.gaps: dict[str, int] = {}
+        self.gaps = Gaps()
+        self._weights = None if layout.weights is None else columns[layout.weights]
         self._keys = KeyIndex(layout.by, runtime, layout.enums, MAX_GROUPS) if layout.by else None
         self._levels = [
             LevelIndex(name, name in layout.enums, name in layout.guarded, runtime)
             for name in layout.categories
         ]
         self._folds = None
-        if layout.fold_column is not None:
-            self._folds = ValueIndex(runtime, layout.fold_column in layout.enums, MAX_FOLDS + 1)
+        if (name := layout.fold_column) is not None:
+            self._folds = ValueIndex(runtime, name in layout.enums, MAX_FOLDS + 1, name)
 
     @property
     def group_count(self) -> int:
@@ -83,7 +87,7 @@ class Encoder:
     def encode_folds(self, values: pa.Array) -> np.ndarray:
         assert self._folds is not None
         try:
-            return self._folds.encode(without_nan(values))
+            return self._folds.encode(without_nan(values, str(self.layout.fold_column)))
         except TooManyKeys:
             raise DuckregError(
                 f"fold_column {self.layout.fold_column!r} has more than {MAX_FOLDS:,} values, the "
@@ -106,7 +110,7 @@ class Encoder:
             if layout.missing != "impute" and self._levels[k].null_slot >= 0:
                 absent[name] = codes[k] == self._levels[k].null_slot
         for name in filter(None, (layout.fold_column, *layout.cluster)):
-            absent[name] = batch.column(name).is_null(nan_is_null=True).to_numpy(False)
+            absent[name] = is_missing(batch.column(name), name)
         chunk = Chunk(
             size,
             self.numbers.read(batch),
@@ -114,11 +118,14 @@ class Encoder:
             _NO_SKIPS,
             layout.imputed,
             self.encode_keys(batch),
+            batch,
         )
         if absent := {name: rows for name, rows in absent.items() if rows.any()}:
             chunk.skip = np.logical_or.reduce(list(absent.values()))
             if first_look:
                 self.count_gaps({name: int(rows.sum()) for name, rows in absent.items()})
+        if first_look and layout.guards_loss and self._weights is not None:
+            self.gaps.weightless += count_weightless(batch, self._weights, layout.target)
         return chunk
 
     def new_faults(self) -> np.ndarray:
@@ -143,4 +150,4 @@ class Encoder:
                     f"Column {name!r} has missing values (NULL or NaN) and missing is 'error'. "
                     "Fill them, or set missing to 'drop' or 'impute'."
                 )
-            self.gaps[name] = self.gaps.get(name, 0) + count
+            self.gaps.by_column[name] = self.gaps.by_column.get(name, 0) + count

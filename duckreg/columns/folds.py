@@ -1,13 +1,16 @@
 """Deal rows into random folds that depend on their values alone, not on their order."""
 
 import zlib
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 
 from duckreg.columns.encoder import Chunk, Encoder
 from duckreg.columns.keys import tally
-from duckreg.columns.levels import labels
+from duckreg.columns.labels import labels
+from duckreg.columns.matching import common_spelling
+from duckreg.columns.types import PER_SECOND, value_type
 from duckreg.columns.values import takeable
 from duckreg.kernels import hashing
 from duckreg.runtime import Runtime
@@ -70,11 +73,17 @@ class Dealer:
         encoder = self._encoder
         if len(self._slot_hashes) < encoder.slots:
             self._slot_hashes = np.arange(encoder.slots)
-            for levels in encoder.levels():
-                spelt = (repr(label).encode() for label in labels(levels.values))
-                self._slot_hashes[levels.slots] = [zlib.crc32(label) for label in spelt]
+            for name, levels in zip(encoder.layout.categories, encoder.levels(), strict=True):
+                kind = value_type(levels.values.type)
+                spelt = (common_spelling(label, kind) for label in labels(levels.values, name))
+                self._slot_hashes[levels.slots] = [zlib.crc32(repr(s).encode()) for s in spelt]
         hashes = np.empty(chunk.size, np.int64)
         seed, divisors = encoder.layout.seed, encoder.numbers.divisors
+        if (
+            divisors == PER_SECOND["ns"]
+        ).any():  # too many digits to become seconds in one rounding
+            buffers, divisors = encoder.numbers.read_in_microseconds(chunk.batch)
+            chunk = replace(chunk, buffers=buffers)
 
         def hash_part(part: tuple[int, int]) -> None:
             hashing.hash_rows(chunk.rows(), *part, seed, divisors, self._slot_hashes, hashes)

@@ -5,8 +5,11 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from duckreg.columns.values import takeable
+from duckreg.columns.types import value_type
+from duckreg.columns.values import decoded, interval_length, plain, sort_order, takeable, unusable
+from duckreg.columns.widening import alike, declared_values, merge_orders
 from duckreg.kernels import hashing
 from duckreg.runtime import Runtime
 
@@ -80,10 +83,13 @@ class PairIndex:
 
 
 def _is_word(kind: pa.DataType) -> bool:
-    return bool(pa.types.is_integer(kind) or pa.types.is_timestamp(kind) or pa.types.is_date(kind))
+    temporal = pa.types.is_temporal(kind) and not pa.types.is_interval(kind)
+    return bool(pa.types.is_integer(kind) or temporal)
 
 
 def _hashable(value: Any) -> Any:
+    if isinstance(value, pa.MonthDayNano):
+        return interval_length(value)
     return repr(value) if isinstance(value, list | dict) or value != value else value
 
 
@@ -100,52 +106,69 @@ def translate(ids: np.ndarray, table: np.ndarray) -> np.ndarray:
 
 
 class ValueIndex:
-    """Ids for the values of one column of any type. NULL is a value like any other."""
+    """Ids for the values of one column of any type. NULL is a value like any other.
 
-    def __init__(self, runtime: Runtime, enum: bool = False, limit: int = _NO_LIMIT) -> None:
-        self._runtime, self._limit = runtime, limit
-        self._words = WordIndex(runtime, limit)
+    A value keeps its id when a later batch widens the type or brings another dictionary.
+    """
+
+    def __init__(
+        self, runtime: Runtime, enum: bool = False, limit: int = _NO_LIMIT, name: str = "cluster"
+    ) -> None:
+        self._runtime, self._enum, self._limit, self._name = runtime, enum, limit, name
+        self._declared = self._last_dictionary = pa.nulls(0)
+        self._clear()
+
+    def _clear(self) -> None:
+        self._words = WordIndex(self._runtime, self._limit)
         self._objects: dict[Any, int] = {}
         self._values: list[pa.Array] = []
-        self._declared: dict[str, None] | None = {} if enum else None
         self.null_id = -1
 
     @property
     def size(self) -> int:
         return self._words.size
 
+    def _known(self) -> pa.Array:
+        if len(self._values) > 1:
+            self._values = [pa.concat_arrays(self._values)]
+        return self._values[0] if self._values else pa.nulls(0)
+
     def values(self, start: int = 0) -> pa.Array:
         """The values by id. An enum's come as a dictionary array, in their declared order."""
-        if len(self._values) != 1:
-            self._values = [pa.concat_arrays(self._values) if self._values else pa.nulls(0)]
-        values = self._values[0][start:]
-        if not self._declared:
-            return values
-        rank = {value: k for k, value in enumerate(self._declared)}
-        indices = pa.array([rank.get(value) for value in values.to_pylist()], pa.int32())
-        return pa.DictionaryArray.from_arrays(indices, pa.array(list(rank)), ordered=True)
+        if not len(self._declared):
+            return self._known()[start:]
+        declared, values = alike([self._declared, self._known()], self._name)
+        indices = pc.index_in(values, declared)
+        if indices.null_count > values.null_count:  # some came in a batch without a dictionary
+            others = values.filter(indices.is_null()).drop_null()
+            declared = merge_orders(declared, others.take(sort_order([others])))
+            indices = pc.index_in(values, declared)
+        return pa.DictionaryArray.from_arrays(indices[start:], declared, ordered=True)
 
     def encode(self, array: pa.Array) -> np.ndarray:
-        if isinstance(array, pa.ExtensionArray):
-            array = (
-                array.cast(pa.bool_()) if isinstance(array.type, pa.Bool8Type) else array.storage
-            )
+        array = plain(array, self._name)
+        if pa.types.is_nested(value_type(array.type)):
+            return self._encode_nested(array)
         if pa.types.is_dictionary(array.type):
+            if self._enum:
+                self._declare(array.dictionary)
             return self._encode_dictionary(array)
-        if (
-            len(array) < 64
-            or array.type.num_fields
-            or (_is_word(array.type) and not array.null_count)
-        ):
+        if len(array) < 64 or array.null_count == len(array):
+            return self._encode_plain(array)
+        if _is_word(array.type) and not array.null_count:
             return self._encode_plain(array)
         parts = [array[a:b] for a, b in self._runtime.split(len(array), _ROWS_PER_THREAD)]
         encoded = self._runtime.map(lambda part: part.dictionary_encode(), parts)
         return np.concatenate([self._encode_dictionary(part) for part in encoded])
 
+    def _declare(self, dictionary: pa.Array) -> None:
+        if not dictionary.equals(self._last_dictionary):
+            both = alike([self._declared, declared_values(dictionary)], self._name)
+            self._declared = merge_orders(*both) if len(both[0]) else both[1]
+            self._last_dictionary = dictionary
+
     def _encode_dictionary(self, array: pa.DictionaryArray) -> np.ndarray:
         dictionary = array.dictionary
-        if self._declared is not None and len(dictionary) != len(self._declared):
-            self._declared.update(dict.fromkeys(dictionary.drop_null().to_pylist()))
         indices = array.indices.cast(pa.int32())
         local = (indices.fill_null(len(dictionary)) if array.null_count else indices).to_numpy()
         used = np.flatnonzero(tally(local, len(dictionary) + 1))
@@ -160,7 +183,7 @@ class ValueIndex:
     def _encode_plain(self, array: pa.Array) -> np.ndarray:
         array = takeable(array)
         if self._values and array.type != self._values[0].type:
-            array = array.cast(self._values[0].type)
+            array = self._widen(array)
         if array.null_count:
             return self._encode_with_nulls(array)
         if _is_word(array.type):
@@ -171,6 +194,22 @@ class ValueIndex:
         if len(new):
             self._values.append(array.take(new))
         return ids
+
+    def _encode_nested(self, array: pa.Array) -> np.ndarray:
+        try:
+            return self._encode_plain(decoded(array))
+        except (pa.ArrowException, OverflowError, KeyError):  # from a type inside it
+            raise unusable(self._name, array.type) from None
+
+    def _widen(self, array: pa.Array) -> pa.Array:
+        """Bring the array and the known values to one type."""
+        known, array = alike([self._known(), array], self._name)
+        if known.type != self._known().type:
+            null_id = max(self.null_id, 0)
+            self._clear()
+            for part in known[:null_id], known[null_id:]:  # NULL takes the first id of its part
+                self._encode_plain(part)
+        return array
 
     def _encode_with_nulls(self, array: pa.Array) -> np.ndarray:
         if self.null_id < 0:
@@ -207,7 +246,7 @@ class KeyIndex:
         enums: Collection[str] = (),
         limit: int = _NO_LIMIT,
     ) -> None:
-        self._columns = {name: ValueIndex(runtime, name in enums, limit) for name in names}
+        self._columns = {name: ValueIndex(runtime, name in enums, limit, name) for name in names}
         self._pairs = [PairIndex(runtime, limit) for _ in names[1:]]
 
     @property

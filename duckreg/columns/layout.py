@@ -64,6 +64,9 @@ def resolve(request: Request, names: Names) -> Request:
         left_out.update(_other_roles(options))
     features = names.all if options.features is None else options.features
     options.features = tuple(name for name in features if name not in left_out)
+    if options.categorical:
+        placed = {*options.features, *options.exclude, *options.by}
+        options.features += tuple(n for n in dict.fromkeys(options.categorical) if n not in placed)
     _check_features(options, options.features)
     return Request(request.function, options, request.given)
 
@@ -117,6 +120,7 @@ class Layout:
     seed: int
     fold_column: str | None
     cluster: tuple[str, ...]
+    guards_loss: bool = False  # nobody chose `missing`, so losing most rows is refused
 
     @functools.cached_property
     def numbers(self) -> tuple[str, ...]:
@@ -184,4 +188,5 @@ def plan_layout(request: Request, columns: Mapping[str, Column]) -> Layout:
         seed=options.seed,
         fold_column=options.fold_column,
         cluster=options.cluster,
+        guards_loss="missing" in request.function.optional and "missing" not in request.given,
     )

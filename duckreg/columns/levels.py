@@ -1,24 +1,16 @@
-"""A category's levels: how they are found, and how they are spelt."""
+"""A category's levels, and the slots that they take."""
 
 from typing import NamedTuple
 
 import numpy as np
-import polars as pl
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from duckreg.columns.guards import guard_text
 from duckreg.columns.keys import TooManyKeys, ValueIndex, tally, translate
-from duckreg.columns.values import decoded, takeable
+from duckreg.columns.values import decoded, takeable, without_nan
 from duckreg.errors import DuckregError
 from duckreg.limits import MAX_LEVELS
 from duckreg.runtime import Runtime
-
-# Polars has no text form for these.
-_SPELT_BY_DUCKDB = (
-    pa.types.is_nested, pa.types.is_binary, pa.types.is_large_binary, pa.types.is_fixed_size_binary,
-    pa.types.is_duration, pa.types.is_interval,
-)  # fmt: skip
 
 
 class Levels(NamedTuple):
@@ -29,16 +21,10 @@ class Levels(NamedTuple):
     rows: np.ndarray
 
 
-def without_nan(array: pa.Array) -> pa.Array:
-    if pa.types.is_floating(array.type):
-        return pc.if_else(pc.is_nan(array), None, array)
-    return array
-
-
 class LevelIndex:
     def __init__(self, name: str, enum: bool, guarded: bool, runtime: Runtime) -> None:
         self._name, self._guarded = name, guarded
-        self._index = ValueIndex(runtime, enum, MAX_LEVELS)
+        self._index = ValueIndex(runtime, enum, MAX_LEVELS, name)
         self._slots, self._rows = np.empty(0, np.int32), np.empty(0, np.int64)
 
     @property
@@ -54,8 +40,9 @@ class LevelIndex:
 
         `rows` says how many source rows each value stands for: one, none, or a count each.
         """
+        array = without_nan(array, self._name)
         try:
-            ids = self._index.encode(without_nan(array))
+            ids = self._index.encode(array)
         except TooManyKeys:
             if self._guarded:
                 values, counts = takeable(decoded(array[: 2 * MAX_LEVELS])).value_counts().flatten()
@@ -75,19 +62,3 @@ class LevelIndex:
 
     def levels(self) -> Levels:
         return Levels(self._index.values(), self._slots, self._rows)
-
-
-def labels(array: pa.Array) -> pl.Series:
-    """Values as text, spelt alike whichever engine they came from."""
-    if any(is_odd(array.type) for is_odd in _SPELT_BY_DUCKDB):
-        import duckdb
-
-        with duckdb.connect() as connection:
-            spelt = connection.from_arrow(pa.table({"value": array})).project("value::VARCHAR")
-            return spelt.pl().to_series()
-    series = pl.Series(decoded(array))
-    if isinstance(series.dtype, pl.Datetime):
-        if series.dtype.time_zone is None:
-            return series.dt.to_string("%Y-%m-%d %H:%M:%S%.f")
-        return series.dt.convert_time_zone("UTC").dt.to_string("%Y-%m-%d %H:%M:%S%.f+00")
-    return (series + 0.0 if series.dtype.is_float() else series).cast(pl.String)

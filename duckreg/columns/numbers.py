@@ -1,18 +1,29 @@
-"""Hand a batch's numeric columns to the kernels without copying them."""
+"""Hand a batch's numeric columns to the kernels, if possible without copying them."""
 
+import contextlib
 import ctypes
+import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from duckreg.columns.types import Column, Storage, storage
+from duckreg.columns.types import Column, Kind, Storage, arrow_kind, storage, value_type
+from duckreg.columns.values import decoded, is_missing, takeable, ticks
+from duckreg.columns.widening import clash
 from duckreg.kernels import arrow
 
 _capsule_address = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
+
+# Multiples of a double's rounding. Doubles are allowed eight roundings each. Narrower floats are
+# allowed one, an eighth of their true ratio, because real differences come close to that size.
+_DOUBLE, _SINGLE, _HALF = 1.0, 2.0**26, 2.0**39
+_ROUNDING = np.zeros(arrow.UINT128 + 1)
+_ROUNDING[[arrow.FLOAT64, arrow.FLOAT32]] = _DOUBLE, _SINGLE
 
 
 class Buffers(NamedTuple):
@@ -29,41 +40,150 @@ class Buffers(NamedTuple):
 
 
 class Numbers:
-    """Reads the named columns of batches that share a schema. A name of None stays absent."""
+    """Reads the named columns of batches in common units. A name of None stays absent.
 
-    def __init__(self, names: Sequence[str | None], columns: Mapping[str, Column]) -> None:
-        self._names, self._columns = names, columns
+    A stored number over its divisor is the real one. The units are the first batch's until one
+    needs finer ones, or holds floats; `divisors` is then replaced, and sums must follow it.
+    """
+
+    def __init__(
+        self, names: Sequence[str | None], columns: Mapping[str, Column], weighted: bool = False
+    ) -> None:
+        """If `weighted`, the first is the weights, which kernels take with a divisor of 1."""
+        self._names, self._columns, self._weighted = names, columns, weighted
         self._schema: pa.Schema | None = None
+        self._fresh = True
         self.divisors = np.ones(len(names))
-        self.floating = np.ones(len(names), bool)
+        self.floating = np.zeros(len(names))  # rounding, in multiples of a double's
+
+    def widen(self, divisors: np.ndarray, floating: np.ndarray) -> None:
+        """Take units that also serve numbers stored in these."""
+        self.floating = np.maximum(self.floating, floating)
+        if self._fresh:
+            common = divisors.copy()
+        else:
+            common = np.where(self.floating > 0, 1.0, np.maximum(self.divisors, divisors))
+        if self._weighted:
+            common[0] = 1.0
+        self._fresh = False
+        if (common != self.divisors).any():
+            self.divisors, self._schema = common, None
 
     def _bind(self, schema: pa.Schema) -> None:
         types, places = schema.types, {name: k for k, name in enumerate(schema.names)}
         positions = [0 if name is None else places[name] for name in self._names]
-        self._converted = {}
-        found = []
-        for name, position in zip(self._names, positions, strict=True):
-            kind = types[position]
-            way = storage(kind, self._columns[name].type_name) if name is not None else Storage(0)
-            if way is None:  # dictionary-encoded, half precision, or a 256-bit decimal
-                inner = kind.value_type if pa.types.is_dictionary(kind) else kind
-                self._converted[position] = inner if storage(inner) else pa.float64()
-                way = storage(self._converted[position])
+        found, odd = [], {}
+        for j, (name, position) in enumerate(zip(self._names, positions, strict=True)):
+            way: Storage | None = Storage(arrow.ABSENT)
+            if name is not None:
+                column, kind = self._columns[name], types[position]
+                way = storage(kind, column.type_name)
+                if way is None or not _holds(column, kind):
+                    odd[j] = value_type(kind) if _holds(column, kind) else pa.null()
+                    way = storage(odd[j]) or Storage(arrow.FLOAT64)
             found.append(way)
-        codes, divisors = zip(*found, strict=True)
-        self._positions, self._codes = np.array(positions), np.array(codes)
-        self.divisors = np.array(divisors)
-        self.floating = (self._codes == arrow.FLOAT64) | (self._codes == arrow.FLOAT32)
-        self._schema = schema
+        codes, divisors = map(np.array, zip(*found, strict=True))
+        floating = _ROUNDING[codes]
+        floating[[j for j, kind in odd.items() if kind == pa.float16()]] = _HALF
+        self.widen(divisors, floating)
+        self._converted = sorted({*odd, *np.flatnonzero(divisors != self.divisors).tolist()})
+        self._positions, self._codes, self._schema = np.array(positions), codes, schema
+        self._positions[self._converted] = len(types) + np.arange(len(self._converted))
+
+    def _convert(self, batch: pa.RecordBatch) -> tuple[pa.RecordBatch, np.ndarray]:
+        """The batch with converted columns after its own, and how to read them all."""
+        arrays, codes = batch.columns, self._codes.copy()
+        for j in self._converted:
+            column = self._columns[str(self._names[j])]
+            array = _in_units(_readable(batch.column(column.name), column), self.divisors[j])
+            arrays.append(array)
+            codes[j] = _storage_of(array).code
+        return pa.record_batch(arrays, names=[""] * len(arrays)), codes
+
+    def read_in_microseconds(self, batch: pa.RecordBatch) -> tuple[Buffers, np.ndarray]:
+        """Buffers and divisors in which a time is the same double, whatever its unit."""
+        for name in filter(None, self._names):
+            if (column := self._columns[name]).kind == Kind.TIMESTAMP:
+                times = _readable(batch.column(name), column).cast(pa.timestamp("us"), safe=False)
+                batch = batch.set_column(batch.schema.get_field_index(name), name, times)
+        own = Numbers(self._names, self._columns, self._weighted)
+        return own.read(batch), own.divisors
 
     def read(self, batch: pa.RecordBatch) -> Buffers:
         if self._schema is None or not self._schema.equals(batch.schema):
             self._bind(batch.schema)
-        for position, kind in self._converted.items():
-            name = batch.schema.field(position).name
-            batch = batch.set_column(position, name, batch.column(position).cast(kind))
+        batch, codes = self._convert(batch) if self._converted else (batch, self._codes)
         _, capsule = batch.__arrow_c_array__()
         columns = arrow.new_views(len(self._names))
         address = _capsule_address(capsule, b"arrow_array")
-        arrow.describe(address, self._positions, self._codes, columns)
+        arrow.describe(address, self._positions, codes, columns)
         return Buffers(columns, capsule)
+
+
+def count_weightless(batch: pa.RecordBatch, weights: Column, target: str | None) -> int:
+    """Rows of weight 0, and those that lack both weight and target."""
+    array = _readable(batch.column(weights.name), weights)
+    if array.type == pa.null():
+        array = pa.nulls(len(array), pa.float64())
+    elif not pa.types.is_floating(array.type):
+        array = _stored_integers(array)
+    zero = pa.scalar(0, array.type)
+    if pc.greater(array, zero).true_count == len(array):
+        return 0
+    lacking = is_missing(array, weights.name)
+    both = target is not None and lacking.any() and lacking & is_missing(batch[target], target)
+    return pc.equal(array, zero).true_count + int(np.sum(both))
+
+
+def _holds(column: Column, kind: pa.DataType) -> bool:
+    """Whether this type's numbers mean what the column's do: days are not seconds."""
+    return arrow_kind(kind) == column.kind or (
+        column.kind == Kind.NUMBER and column.type_name in ("HUGEINT", "UHUGEINT")
+    )
+
+
+def _storage_of(array: pa.Array) -> Storage:
+    way = storage(array.type)
+    assert way is not None
+    return way
+
+
+def _readable(array: pa.Array, column: Column) -> pa.Array:
+    """Without its encoding, and in doubles if the kernels cannot read its type."""
+    if not _holds(column, array.type):
+        if array.null_count < len(array):
+            raise clash(column.name, column.type_name, array.type)
+        return pa.nulls(len(array))
+    while array.type != value_type(array.type):
+        array = decoded(takeable(array))
+    if isinstance(array.type, pa.OpaqueType):
+        return array.storage.view(pa.decimal128(38, 0))
+    return array if storage(array.type) else array.cast(pa.float64())
+
+
+def _stored_integers(array: pa.Array) -> pa.Array:
+    kind = array.type
+    if isinstance(kind, pa.Bool8Type):
+        return array.storage
+    if pa.types.is_boolean(kind):
+        return array.cast(pa.int8())
+    if pa.types.is_decimal128(kind):
+        return array.view(pa.decimal128(kind.precision, 0))
+    return array if pa.types.is_integer(kind) else ticks(array)
+
+
+def _in_units(array: pa.Array, divisor: float) -> pa.Array:
+    """The numbers as they would be stored with this divisor: exactly, if 38 digits can."""
+    way = _storage_of(array)
+    if way.divisor == divisor or way.code == arrow.NULL:
+        return array
+    stored, digits = _stored_integers(array), math.log10(divisor / way.divisor)
+    infinite = None
+    if way.code in (arrow.DAYS, arrow.TICKS):
+        infinite = pc.equal(pc.abs(stored), 2 ** (stored.type.bit_width - 1) - 1)
+    finite = infinite is None or not infinite.true_count
+    if finite and 0 < digits < 38 and math.isclose(digits, round(digits)):
+        with contextlib.suppress(pa.ArrowInvalid):
+            return stored.cast(pa.decimal128(38, 0)).cast(pa.decimal128(38, round(digits)))
+    doubles = pc.divide(pc.multiply(stored.cast(pa.float64(), safe=False), divisor), way.divisor)
+    return doubles if infinite is None else pc.if_else(infinite, np.inf, doubles)

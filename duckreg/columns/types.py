@@ -51,7 +51,7 @@ _CODES = {
 _PLAIN = {kind.id: Storage(code) for kind, code in _CODES.items()}
 _PLAIN_NAMES = {kind.id: str(kind) for kind in _CODES}
 _DECIMALS = {32: arrow.INT32, 64: arrow.INT64, 128: arrow.INT128}
-_PER_SECOND = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
+PER_SECOND = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
 
 
 def storage(kind: pa.DataType, type_name: str = "") -> Storage | None:
@@ -63,13 +63,19 @@ def storage(kind: pa.DataType, type_name: str = "") -> Storage | None:
     if pa.types.is_decimal(kind) and kind.bit_width in _DECIMALS:
         return Storage(_DECIMALS[kind.bit_width], 10.0**kind.scale)
     if pa.types.is_timestamp(kind):
-        return Storage(arrow.TICKS, _PER_SECOND[kind.unit])
+        return Storage(arrow.TICKS, PER_SECOND[kind.unit])
     if pa.types.is_date(kind):
         return Storage(arrow.DAYS) if kind == pa.date32() else Storage(arrow.TICKS, 86_400e3)
     return Storage(arrow.INT8) if isinstance(kind, pa.Bool8Type) else None
 
 
-def _arrow_kind(kind: pa.DataType) -> Kind:
+def value_type(kind: pa.DataType) -> pa.DataType:
+    """The type behind any dictionary or run-end encoding."""
+    encoded = pa.types.is_dictionary(kind) or pa.types.is_run_end_encoded(kind)
+    return value_type(kind.value_type) if encoded else kind
+
+
+def arrow_kind(kind: pa.DataType) -> Kind:
     if kind.id in _PLAIN or pa.types.is_decimal(kind) or pa.types.is_floating(kind):
         return Kind.NUMBER
     if pa.types.is_date(kind) or pa.types.is_timestamp(kind):
@@ -77,8 +83,10 @@ def _arrow_kind(kind: pa.DataType) -> Kind:
     if kind in (pa.string(), pa.large_string(), pa.string_view()):
         return Kind.TEXT
     if pa.types.is_dictionary(kind):
-        inner = _arrow_kind(kind.value_type)
+        inner = arrow_kind(kind.value_type)
         return Kind.ENUM if kind.ordered and inner == Kind.TEXT else inner
+    if pa.types.is_run_end_encoded(kind):
+        return arrow_kind(kind.value_type)
     return Kind.NUMBER if isinstance(kind, pa.Bool8Type) else Kind.OTHER
 
 
@@ -86,7 +94,7 @@ def from_arrow(schema: pa.Schema) -> list[Column]:
     return [
         Column(name, Kind.NUMBER, _PLAIN_NAMES[kind.id])
         if kind.id in _PLAIN
-        else Column(name, _arrow_kind(kind), str(kind))
+        else Column(name, arrow_kind(kind), str(kind))
         for name, kind in zip(schema.names, schema.types, strict=True)
     ]
 

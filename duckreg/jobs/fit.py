@@ -6,7 +6,7 @@ import polars as pl
 import pyarrow as pa
 import torch
 
-from duckreg.columns.batches import HeldRows, RowStore, concatenate
+from duckreg.columns.batches import HeldRows, RowStore
 from duckreg.columns.guards import not_numbers
 from duckreg.columns.layout import plan_layout, require_number
 from duckreg.columns.types import Column
@@ -19,7 +19,6 @@ from duckreg.models.vif import vif
 from duckreg.request.parse import Request
 from duckreg.runtime import Runtime
 from duckreg.summaries.design import Designs, guard_levels, no_rows
-from duckreg.summaries.merge import with_common_types
 from duckreg.summaries.scan import Scan
 from duckreg.summaries.summary import Summary
 from duckreg.summaries.tall import TallDesigns
@@ -42,7 +41,7 @@ _SIBLING_WIDTH, _SIBLING_BYTES = 255, 2**25
 
 
 def solve(designs: Designs, request: Request, *second_look: SecondLook) -> pl.DataFrame:
-    designs.require_rows()
+    designs.require_rows(may_drop_most="missing" in request.given)
     with torch.inference_mode():
         return TABLES[request.function.job](designs, request, *second_look)
 
@@ -81,10 +80,10 @@ class FitJob(Job):
     def _summary(self, last: bool) -> Summary:
         parts, self._parts = self._parts, []
         alone = self._scan is None and self._store is None and not self._held.rows
-        if alone and len(parts) == 1 and not parts[0].undealt:
+        if alone and len(parts) == 1 and not parts[0].undealt and parts[0].divisors[0] == 1:
             return parts[0]
         scan = self.scan()
-        for part in with_common_types(parts) if parts else ():
+        for part in parts:
             scan.merge(part)
         return scan.finish(last)
 
@@ -92,7 +91,7 @@ class FitJob(Job):
         if self._scan is not None or self._parts:
             self._designs: Designs = TallDesigns(self._summary(last=True), self.runtime)
         elif self._held.rows:
-            rows = concatenate(self._held.release())
+            rows = self._held.release_as_one()
             self._designs = WideDesigns(self.layout, self.columns, rows, self.runtime)
         else:
             raise no_rows()

@@ -6,9 +6,10 @@ import polars as pl
 import pyarrow as pa
 import torch
 
-from duckreg.columns.batches import HeldRows, concatenate
+from duckreg.columns.batches import HeldRows
 from duckreg.columns.layout import plan_layout
 from duckreg.columns.types import Column
+from duckreg.columns.values import as_frame
 from duckreg.jobs.base import Job, Task
 from duckreg.models.rolling import Rolling
 from duckreg.runtime import Runtime
@@ -40,11 +41,11 @@ class RollingJob(Job):
     def end_scan(self) -> None:
         if not self._held.rows:
             raise no_rows()
-        self._rows = concatenate(self._held.release())
+        self._rows = self._held.release_as_one()
 
     def finish(self) -> pl.DataFrame:
         with torch.inference_mode():
             rolling = Rolling(self._layout, self.columns, self.task.request, self.runtime)
             fitted = rolling.fit(self._rows)
         columns = [pl.Series(name, values, nan_to_null=True) for name, values in fitted.items()]
-        return pl.DataFrame(self._rows.select(self.task.keys)).hstack(columns)
+        return as_frame(self._rows.select(self.task.keys)).hstack(columns)

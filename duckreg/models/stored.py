@@ -1,15 +1,22 @@
 """Read a model table: the coefficient relation of any fit, in any row order."""
 
+import functools
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 import pyarrow as pa
 
+from duckreg.columns.batches import concatenate
 from duckreg.columns.keys import KeyIndex
-from duckreg.columns.values import as_series
+from duckreg.columns.labels import labels
+from duckreg.columns.layout import repeated
+from duckreg.columns.values import as_series, unusable
+from duckreg.columns.widening import unite
 from duckreg.errors import DuckregError, listing
 from duckreg.limits import require_memory
+from duckreg.quoting import fold_case
 from duckreg.runtime import Runtime
 from duckreg.threads import require_polars_threads
 
@@ -22,10 +29,19 @@ _NEEDED = {
 }
 
 
+# The distinct levels or keys of a column, without NULL.
+Labels = list[str]
+
+
 @dataclass
 class Category:
-    levels: list[str | None]  # ends with None, the missing value
-    effects: np.ndarray  # [G, levels + 1], the last for an unseen level; NaN predicts NULL
+    levels: Labels
+    effects: np.ndarray  # [G, levels + 2]: then a gap's and an unseen level's; NaN predicts NULL
+
+
+class KeyLabels(NamedTuple):
+    known: Labels
+    places: np.ndarray  # [G]: each model's among them; NULL comes after them
 
 
 class StoredModel:
@@ -39,7 +55,7 @@ class StoredModel:
         self.row_group = np.zeros(len(rows), np.int32)
         if key_names:
             index = KeyIndex(key_names, runtime)
-            self.row_group = index.encode(table.select(key_names).combine_chunks().to_batches()[0])
+            self.row_group = index.encode(concatenate(table.select(key_names).to_batches()))
             self.keys = index.values()
         self.count = int(self.row_group.max()) + 1
         rows = rows.with_columns(group=self.row_group)
@@ -60,6 +76,33 @@ class StoredModel:
     @property
     def key_names(self) -> list[str]:
         return [] if self.keys is None else list(self.keys.schema.names)
+
+    @property
+    def inputs(self) -> list[str]:
+        return list(dict.fromkeys((*self.key_names, *self.numbers, *self.categories)))
+
+    @functools.cached_property
+    def key_labels(self) -> dict[str, KeyLabels]:
+        if (keys := self.keys) is None:
+            return {}
+        found = {}
+        for name in self.key_names:
+            spelt = labels(keys.column(name), name)
+            known = [label for label in dict.fromkeys(spelt) if label is not None]
+            place = {label: k for k, label in enumerate([*known, None])}
+            found[name] = KeyLabels(known, np.array([place[label] for label in spelt], np.int32))
+        # Keys that differ can be spelt alike, as durations a nanosecond apart are.
+        if pl.DataFrame([key.places for key in found.values()]).n_unique() < self.count:
+            raise unusable(", ".join(found), ", ".join(map(str, keys.schema.types)))
+        return found
+
+    def require_sql_names(self) -> None:
+        if twins := repeated(map(fold_case, self.inputs)):
+            names = listing(name for name in self.inputs if fold_case(name) == twins[0])
+            raise DuckregError(
+                f"The model reads the columns {names}, which are one name in SQL. "
+                "Rename one, and fit again."
+            )
 
     def _any(self, flags: pl.Series) -> np.ndarray:
         return np.bincount(self.row_group, flags.fill_null(False).to_numpy()) > 0
@@ -83,7 +126,7 @@ class StoredModel:
         effects[rows["group"].to_numpy(), _positions(rows["level"], levels)] = rows[
             "estimate"
         ].to_numpy()
-        return Category([*levels, None], effects)
+        return Category(levels, effects)
 
 
 def _positions(values: pl.Series, known: list[str]) -> np.ndarray:
@@ -103,7 +146,7 @@ def _read_terms(table: pa.Table) -> pl.DataFrame:
     for name, kind in {**_NEEDED, "penalty": pl.Float64}.items():
         if name in table.column_names:
             try:
-                columns.append(as_series(table[name].combine_chunks(), name).cast(kind))
+                columns.append(as_series(unite(table[name].chunks, name, False), name).cast(kind))
             except pl.exceptions.PolarsError:
                 raise DuckregError(f"The model's column {name!r} must be of type {kind}.") from None
     return pl.DataFrame({column.name: column for column in columns}).fill_nan(None)

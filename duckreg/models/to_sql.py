@@ -1,14 +1,20 @@
 """A stored model as one DuckDB expression that needs no duckreg."""
 
 import math
+from collections.abc import Iterable
 
-from duckreg.columns.levels import labels
+import numpy as np
+
+from duckreg.columns import matching
 from duckreg.columns.types import Kind
-from duckreg.models.stored import Category, StoredModel
+from duckreg.models.stored import Category, Labels, StoredModel
 from duckreg.quoting import identifier, literal
 
 # DuckDB refuses expressions nested 1,000 deep, and a + b + c… nests once per term.
 _TERMS_PER_BRACKET = 100
+
+# The number of the row's model, if there are keys.
+_MODEL = "__duckreg_model"
 
 
 def _double(value: float) -> str:
@@ -17,31 +23,91 @@ def _double(value: float) -> str:
     return "NULL" if math.isnan(value) else text if "e" in text else f"{text}e0"
 
 
-def _number(name: str, unit: str | None, fill: float) -> str:
+def _list(items: Iterable[object]) -> str:
+    return "[" + ", ".join(map(str, items)) + "]"
+
+
+def _by_model(values: np.ndarray) -> str:
+    spelt = list(map(_double, values))
+    return spelt[0] if len(set(spelt)) == 1 else f"({_list(spelt)}::DOUBLE[])[{_MODEL}]"
+
+
+def _number(name: str, unit: str | None, slopes: np.ndarray, fills: np.ndarray) -> str:
     column = identifier(name)
     value = f"CAST({column} AS DOUBLE)" if unit is None else f"epoch({column})"
     value = f"({value} / 86400)" if unit == Kind.DATE else value
-    return value if math.isnan(fill) else f"coalesce(nullif({value}, 'NaN'), {_double(fill)})"
+    if not np.isnan(fills).all():
+        value = f"coalesce(nullif({value}, 'NaN'), {_by_model(fills)})"
+    return f"{_by_model(slopes)} * {value}"
 
 
-def _equals(name: str, label: str | None) -> str:
-    """A string literal takes on the column's type."""
-    return (
-        f"{identifier(name)} IS NULL" if label is None else f"{identifier(name)} = {literal(label)}"
-    )
+def _matches(text: str, pattern: str) -> str:
+    return f"regexp_full_match({text}, {literal(pattern)})"
 
 
-def _category(name: str, category: Category, group: int) -> str:
-    *effects, missing, unseen = map(_double, category.effects[group])
+def _error(message: tuple[str, str], middle: str) -> str:
+    return f"error({literal(message[0])} || {middle} || {literal(message[1])})"
+
+
+def _refusal(name: str, known: Labels) -> str:
+    return _error(matching.type_refusal(name, known), f"typeof({identifier(name)})")
+
+
+def _stranger(name: str, known: Labels, family: matching.Family) -> str:
+    """The place of a value that matches no label."""
+    if matching.refuses_strangers(known, family):
+        return _refusal(name, known)
+    place = str(len(known) + 2)
+    if family is not matching.TEXT or (disguise := matching.disguise(known)) is None:
+        return place
+    text = matching.TEXT.sql_value.format(identifier(name))
+    tests = [_matches(text, disguise.alike), f"NOT {_matches(text, disguise.own)}"]
+    if disguise.numbers is not None:
+        numbers = _list(sorted(literal(repr(number)) for number in disguise.numbers))
+        tests.append(f"list_contains({numbers}::DOUBLE[], TRY_CAST({text} AS DOUBLE))")
+    refusal = _error(matching.disguise_refusal(name, known), text)
+    return f"CASE WHEN {' AND '.join(tests)} THEN {refusal} ELSE {place} END"
+
+
+def _look_up(name: str, known: Labels, family: matching.Family, places: dict[str, int]) -> str:
+    readings = _list(map(literal, places))
+    if family.sql_type != "VARCHAR" or not places:
+        readings = f"TRY_CAST({readings} AS {family.sql_type}[])"
+    place = f"list_position({readings}, {family.sql_value.format(identifier(name))})"
+    if list(places.values()) != list(range(len(places))):
+        place = f"{_list(k + 1 for k in places.values())}[{place}]"
+    return f"coalesce({place}, {_stranger(name, known, family)})"
+
+
+def _place(name: str, known: Labels, missing: str) -> str:
+    """From 1: the column's place among the labels; then come a gap and a stranger.
+
+    The column's type is not known here, so there is a branch for each family. DuckDB keeps one.
+    """
+    kind = f"typeof({identifier(name)})"
+    branches, refused = [f"WHEN {missing} THEN {len(known) + 1}"], []
+    for family in matching.FAMILIES:
+        places = matching.places(known, family)
+        if places is None:
+            refused.append(family.sql_types)
+        elif family is not matching.TEXT:
+            look_up = _look_up(name, known, family, places)
+            branches.append(f"WHEN {_matches(kind, family.sql_types)} THEN {look_up}")
+        else:
+            if refused:
+                refusal = _refusal(name, known)
+                branches.append(f"WHEN {_matches(kind, '|'.join(refused))} THEN {refusal}")
+            branches.append(f"ELSE {_look_up(name, known, family, places)}")
+    return "CASE " + "\n   ".join(branches) + " END"
+
+
+def _category(name: str, category: Category) -> str:
     column = identifier(name)
     is_nan = f"typeof({column}) IN ('FLOAT', 'DOUBLE') AND isnan(TRY_CAST({column} AS DOUBLE))"
-    branches = [
-        f"WHEN {_equals(name, level)} THEN {effect}"
-        for level, effect in zip(category.levels, effects, strict=False)
-        if effect != unseen
-    ]
-    first = f"WHEN {column} IS NULL OR {is_nan} THEN {missing}"
-    return " ".join(["CASE", first, *branches, f"ELSE {unseen} END"])
+    place = _place(name, category.levels, f"{column} IS NULL OR {is_nan}")
+    effects = f"({_list(map(_double, category.effects.ravel()))}::DOUBLE[])"
+    count, size = category.effects.shape
+    return f"{effects}[{place}]" if count == 1 else f"{effects}[({_MODEL} - 1) * {size} + {place}]"
 
 
 def _sum(terms: list[str]) -> str:
@@ -51,31 +117,31 @@ def _sum(terms: list[str]) -> str:
     return "(" + "\n + ".join(terms) + ")"
 
 
-def _formula(model: StoredModel, group: int) -> str:
-    numbers = zip(model.numbers, model.slopes[group], model.fills[group], strict=True)
+def _formula(model: StoredModel) -> str:
+    numbers = zip(model.numbers, model.slopes.T, model.fills.T, strict=True)
     return _sum(
         [
-            _double(model.intercepts[group]),
-            *(_category(name, category, group) for name, category in model.categories.items()),
-            *(
-                f"{_double(slope)} * {_number(name, model.time_units.get(name), fill)}"
-                for name, slope, fill in numbers
-            ),
+            _by_model(model.intercepts),
+            *(_category(name, category) for name, category in model.categories.items()),
+            *(_number(name, model.time_units.get(name), *terms) for name, *terms in numbers),
         ]
     )
 
 
+def _model_number(model: StoredModel) -> str:
+    """From 1; NULL if the row's keys have no model."""
+    keys = model.key_labels
+    places = [_place(name, key.known, f"{identifier(name)} IS NULL") for name, key in keys.items()]
+    own = np.transpose([key.places + 1 for key in keys.values()]).tolist()
+    if len(keys) == 1:
+        return f"list_position({_list(place for (place,) in own)}, {places[0]})"
+    return f"list_position({_list(own)}, {_list(places)})"
+
+
 def expression(model: StoredModel) -> str:
-    if model.keys is None:
-        body = _formula(model, 0)
-    else:
-        keys = [
-            [_equals(name, label) for label in labels(model.keys.column(name))]
-            for name in model.key_names
-        ]
-        branches = (
-            f"WHEN {' AND '.join(tests)} THEN {_formula(model, group)}"
-            for group, tests in enumerate(zip(*keys, strict=True))
-        )
-        body = "CASE " + "\n".join(branches) + " END"
+    model.require_sql_names()
+    body = _formula(model)
+    if model.keys is not None:
+        chosen = f"lambda {_MODEL}: CASE WHEN {_MODEL} IS NOT NULL THEN {body} END"
+        body = f"list_transform([{_model_number(model)}], {chosen})[1]"
     return f"nullif({body}, 'NaN')"

@@ -4,23 +4,36 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from duckreg.columns.types import Column
-from duckreg.columns.values import as_series
+from duckreg.columns.types import Column, Kind, value_type
+from duckreg.columns.values import as_key, decoded, is_missing, plain, polars_knows, unusable
 from duckreg.errors import DuckregError
 from duckreg.request.options import Options
 from duckreg.request.values import Span
 
 
 def ordering(values: pa.Array, column: Column, options: Options) -> pl.Series:
-    order = as_series(values, "at")
-    if order.null_count() or (order.dtype.is_float() and order.is_nan().any()):
+    values = plain(values, column.name)
+    if is_missing(values, column.name).any():
         raise DuckregError(f"order_by {column.name!r} has missing values. Filter those rows out.")
+    if column.kind == Kind.ENUM and pa.types.is_dictionary(values.type):
+        values = pa.DictionaryArray.from_arrays(values.indices, values.dictionary, ordered=True)
+    else:
+        values = decoded(values)
+    order = as_key(values, column.name)
+    if isinstance(order.dtype, pl.List | pl.Array) or order.dtype.is_object():
+        raise unusable(column.name, column.type_name)
     if not isinstance(options.size, Span) and not isinstance(options.half_life, Span):
         return order
     if not column.kind.temporal:
         raise DuckregError(
             f"A time span needs a date or timestamp in order_by, but {column.name!r} has type "
             f"{column.type_name}. Cast it, or give a number of rows."
+        )
+    zone, size = getattr(value_type(values.type), "tz", None), options.size
+    if isinstance(size, Span) and (size.months or size.days) and not polars_knows(zone):
+        raise DuckregError(
+            f"Days and months depend on the time zone, and that of order_by {column.name!r}, "
+            f"{zone!r}, is not known. Use a name such as 'America/Los_Angeles'."
         )
     return (
         order
@@ -75,6 +88,7 @@ class Windows:
         if not isinstance(half_life, Span):
             return np.empty(0) if half_life is None else np.arange(len(at)) / half_life
         ticks = at.to_physical().to_numpy()
-        per_microsecond = 1000 if at.dtype == pl.Datetime("ns", "*") else 1
+        per_microsecond = 1000 if getattr(at.dtype, "time_unit", None) == "ns" else 1
         length = half_life.days * 86_400e6 + half_life.microseconds
-        return (ticks - ticks.min()) / (length * per_microsecond)
+        # Unsigned, since nanoseconds 300 years apart differ by more than a signed integer holds.
+        return (ticks - ticks.min()).view(np.uint64) / (length * per_microsecond)

@@ -89,7 +89,7 @@ _CATALOGUE = [
     ),
     Function(
         "vif", "vif", "vif", "Find each term's variance inflation factor.", 'exclude="y"',
-        (), (*_MATRIX, "categorical"), results.VIF,
+        (), (*_MATRIX, "categorical", "missing"), results.VIF,
     ),
     Function(
         "predict", "linear_predict", "predict", "Add a model's prediction to each row.",

@@ -54,7 +54,7 @@ class Options:
     )
     by: tuple[str, ...] = _option((), values.names, "Key columns: one result per distinct key.")
     categorical: tuple[str, ...] = _option(
-        (), values.names, "Further columns to treat as categories."
+        (), values.names, "Further columns to treat as categories. They join the features."
     )
     missing: str = _option(
         "drop",

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from duckreg.columns.gaps import Gaps
 from duckreg.columns.guards import guard_text
 from duckreg.columns.layout import Layout
 from duckreg.columns.levels import Levels
@@ -60,7 +61,7 @@ class Designs(ABC):
         layout: Layout,
         keys: pa.RecordBatch | None,
         levels: Sequence[Levels],
-        gaps: dict[str, int],
+        gaps: Gaps,
         runtime: Runtime,
     ) -> None:
         guard_levels(layout, levels)
@@ -68,22 +69,15 @@ class Designs(ABC):
         self.terms = Terms(layout, levels)
         self.keys = keys
 
-    def require_rows(self) -> None:
-        """Refuse a source in which no group has a row to fit."""
-        if not self.kept.any() and not self.dropped.any():
+    def require_rows(self, may_drop_most: bool) -> None:
+        """Refuse a source in which no group has a row to fit, or gaps take most of them."""
+        kept, dropped = int(self.kept.sum()), int(self.dropped.sum())
+        if not kept and not dropped:
             raise no_rows()
-        if self.keys is None and not self.kept.any():
-            raise self._all_dropped()
-
-    def _all_dropped(self) -> DuckregError:
-        emptiest = sorted(self.gaps.items(), key=lambda item: -item[1])[:5]
-        if not emptiest:
-            return DuckregError(f"No rows are left: every weight in {self.layout.weights!r} is 0.")
-        counts = ", ".join(f"{name!r} ({count:,})" for name, count in emptiest)
-        return DuckregError(
-            f"No rows are left: each of the {self.dropped.sum():,} has a missing value. The "
-            f"emptiest columns are {counts}. Exclude such features, or set missing to 'impute'."
-        )
+        if self.keys is None and not kept:
+            raise self.gaps.nothing_left(self.layout, dropped)
+        if self.layout.guards_loss and not may_drop_most:
+            self.gaps.require_half(self.layout, kept, dropped)
 
     def batches(self, values_per_group: int) -> Iterator[np.ndarray]:
         """Group numbers in key order."""

@@ -68,8 +68,21 @@ class Scan:
         for part in self._batches.push(batch, least, most):
             self._add(part)
 
-    def _add(self, batch: pa.RecordBatch, first_look: bool = True) -> None:
+    def _encode(self, batch: pa.RecordBatch, first_look: bool) -> Chunk:
+        divisors = self.encoder.numbers.divisors
         chunk = self.encoder.encode(batch, first_look)
+        self._follow_units(divisors)
+        return chunk
+
+    def _follow_units(self, old_divisors: np.ndarray) -> None:
+        divisors = self.encoder.numbers.divisors
+        if divisors is not old_divisors:
+            self._cpu.finish()
+            if self._sums.kept.any():
+                self._sums.cells = self._sums.rescaled(old_divisors, divisors).cells
+
+    def _add(self, batch: pa.RecordBatch, first_look: bool = True) -> None:
+        chunk = self._encode(batch, first_look)
         if self._store is not None:
             self._store.add(batch)
         if self._dealer is not None:
@@ -123,13 +136,14 @@ class Scan:
         slot_map = np.arange(other.sums.slots)
         for k, levels in enumerate(other.levels):
             slot_map[levels.slots] = encoder.encode_levels(k, levels.values, levels.rows)
-        encoder.count_gaps(other.gaps)
-        if not self._sums.kept.any():
-            numbers.divisors, numbers.floating = other.divisors, other.floating
-        sums = other.sums
-        if sums.kept.any() and (numbers.divisors[1:] != other.divisors[1:]).any():
-            sums = sums.rescaled(np.r_[1.0, numbers.divisors[1:] / other.divisors[1:]])
-        numbers.floating = numbers.floating | other.floating
+        encoder.count_gaps(other.gaps.by_column)
+        encoder.gaps.weightless += other.gaps.weightless
+        sums, divisors = other.sums, numbers.divisors
+        if sums.kept.any():
+            numbers.widen(other.divisors, other.floating)
+            self._follow_units(divisors)
+            if (numbers.divisors != other.divisors).any():
+                sums = sums.rescaled(other.divisors, numbers.divisors)
         self._reserve()
         self._sums.add(sums, np.arange(sums.size), places, slot_map)
         for batch in other.undealt:
@@ -141,7 +155,7 @@ class Scan:
             self._add(batch)
         held = [] if self._dealer is None else [batch for batch in self._dealer.held if len(batch)]
         if last and held and self._dealer is not None:
-            chunk = self.encoder.encode(concatenate(held), first_look=False)
+            chunk = self._encode(concatenate(held), first_look=False)
             self._accumulate(chunk, self._fold_cells(chunk, self._dealer.deal_held(chunk)))
         self._cpu.finish()
         encoder, cells = self.encoder, self._cells

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from duckreg.columns.gaps import Gaps
 from duckreg.columns.layout import Layout
 from duckreg.columns.levels import Levels
 from duckreg.errors import DuckregError
@@ -47,13 +48,17 @@ def _from_bytes(data: np.ndarray) -> pa.RecordBatch:
 
 
 def save(summary: Summary, path: Path) -> None:
+    layout = dataclasses.asdict(summary.layout)
+    guards_loss = layout.pop("guards_loss")
     header = {
         "format": FORMAT,
         "version": VERSION,
-        "layout": dataclasses.asdict(summary.layout),
+        "layout": layout,
         "divisors": summary.divisors.tolist(),
         "floating": summary.floating.tolist(),
-        "gaps": summary.gaps,
+        "gaps": summary.gaps.by_column,
+        "weightless": summary.gaps.weightless,
+        "guards_loss": guards_loss,
     }
     arrays: dict[str, Any] = {
         "header": np.frombuffer(json.dumps(header).encode(), np.uint8),
@@ -107,7 +112,7 @@ def _read(arrays: Any) -> Summary:
     stated: dict[str, Any] = {
         k: tuple(v) if isinstance(v, list) else v for k, v in header["layout"].items()
     }
-    layout = Layout(**stated)
+    layout = Layout(**stated, guards_loss=header.get("guards_loss", False))
     tables = [_from_bytes(arrays[f"levels_{k}"]) for k in range(len(layout.categories))]
     levels = [Levels(t["values"], t["slots"].to_numpy(), t["rows"].to_numpy()) for t in tables]
     first_level = layout.width + layout.imputed
@@ -120,8 +125,8 @@ def _read(arrays: Any) -> Summary:
         levels=levels,
         fold_values=None if layout.fold_column is None else _from_bytes(arrays["folds"])["values"],
         divisors=np.array(header["divisors"], np.float64).reshape(layout.width),
-        floating=np.array(header["floating"], bool).reshape(layout.width),
-        gaps=header["gaps"],
+        floating=np.array(header["floating"], np.float64).reshape(layout.width),
+        gaps=Gaps(header["gaps"], header.get("weightless", 0)),
         cell_group=arrays["cell_group"].astype(np.int32),
         cell_fold=arrays["cell_fold"].astype(np.int32).reshape(sums.size),
         sums=sums,
@@ -137,4 +142,7 @@ def _read(arrays: Any) -> Summary:
         or not (folded or sums.size == groups)
     ):
         raise ValueError("its parts do not fit together")
+    if summary.divisors[0] != 1:  # decimal weights, summed as the integers that they are stored as
+        stored, summary.divisors = summary.divisors, np.r_[1.0, summary.divisors[1:]]
+        summary.sums = sums.rescaled(stored, summary.divisors)
     return summary

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
+from duckreg.columns.gaps import Gaps
 from duckreg.columns.layout import Layout
 from duckreg.columns.levels import Levels
 from duckreg.summaries.sums import Sums
@@ -17,8 +18,8 @@ class Summary:
     levels: list[Levels]  # one per category
     fold_values: pa.Array | None
     divisors: np.ndarray  # by block column: the stored number over this is the real one
-    floating: np.ndarray  # by block column: whether the source had already rounded it
-    gaps: dict[str, int]  # missing values by column
+    floating: np.ndarray  # by block column: its type's rounding over a double's, 0 if exact
+    gaps: Gaps
     cell_group: np.ndarray
     cell_fold: np.ndarray
     sums: Sums

@@ -130,13 +130,41 @@ class Sums:
         everything = np.arange(self.size), np.arange(self.slots)
         return self.project(*everything, (still, still, still + units), exact=True)
 
-    def rescaled(self, factors: np.ndarray) -> "Sums":
-        """A copy with block column j multiplied by factors[j]."""
-        result = Sums(self.layout, self.size, self.slots)
-        square = self.square(np.pad(factors, (0, self.slots - len(factors)), constant_values=1.0))
+    def rescaled(self, old: np.ndarray, new: np.ndarray) -> "Sums":
+        """A copy for block columns stored with the divisors `new` in place of `old`."""
+        factors, size, width = new / old, self.size, self.layout.width
+        scaled, result = Sums(self.layout, size, self.slots), Sums(self.layout, size, self.slots)
+        # Every product has one factor of the weight, so each of its two sides takes a root.
+        units = (
+            np.pad(factors[1:], (1, self.slots - width), constant_values=1.0) * factors[0] ** 0.5
+        )
         rows, columns = np.tril_indices(self.slots)
-        for ours, part in zip((result.cells.high, result.cells.low), square, strict=True):
+        for ours, part in zip(scaled.cells[:2], self.square(units), strict=True):
             ours[:, : len(rows)] = part[:, rows, columns]
-        result.shift[:] = self.shift[: self.size] * factors
-        result.cells.counts[:] = self.cells.counts[: self.size]
+        scaled.cells.counts[:] = self.cells.counts[:size]
+        scaled.cells.counts[:, LOG_WEIGHT] += self.kept * np.log(factors[0])
+        if self.cells.gaps.size:  # squares as high and low, then counts, by [gap, number]
+            gaps = scaled.cells.gaps.reshape(size, 3, width - 1, width - 1)
+            gaps[:] = self.cells.gaps[:size].reshape(gaps.shape)
+            for _ in range(2):
+                gaps[:, 0], rest = _exact_product(gaps[:, 0], units[1:width])
+                gaps[:, 1] = gaps[:, 1] * units[1:width] + rest
+        # In finer units a shift may have more digits than a double, and the sums take up the rest.
+        # Coarser ones are those of floats, and it is rounded as their values were.
+        finer, rest = _exact_product(self.shift[:size], factors)
+        scaled.shift[:], result.shift[:] = np.where(factors > 1, rest, 0.0), 0.0
+        result.add(scaled, np.arange(size), np.arange(size))
+        result.shift[:] = np.where(factors < 1, self.shift[:size] / (old / new), finer)
         return result
+
+
+def _exact_product(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The rounded product and its error, from halves whose products are exact."""
+
+    def halves(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        spread = x * (2.0**27 + 1)
+        high = spread - (spread - x)
+        return high, x - high
+
+    (a_high, a_low), (b_high, b_low), product = halves(a), halves(b), a * b
+    return product, (a_high * b_high - product + a_high * b_low + a_low * b_high) + a_low * b_low

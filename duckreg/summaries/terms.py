@@ -5,9 +5,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from duckreg.columns.labels import labels
 from duckreg.columns.layout import Layout
-from duckreg.columns.levels import Levels, labels
-from duckreg.columns.values import sort_order
+from duckreg.columns.levels import Levels
+from duckreg.columns.values import sort_order, unusable
 
 
 class Terms:
@@ -34,7 +35,10 @@ class Terms:
                 if levels.values.null_count and self.layout.missing != "impute":
                     order = order[:-1] if len(order) > 1 else order  # a solver needs some term
                 slots += levels.slots[order].tolist()
-                self.level += labels(levels.values.take(order)).to_list()
+                spelt = labels(levels.values.take(order), name)
+                if len(set(spelt)) < len(spelt):  # as durations a nanosecond apart are
+                    raise unusable(name, levels.values.type)
+                self.level += spelt
             else:
                 number += 1
                 slots.append(number)

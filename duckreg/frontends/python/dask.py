@@ -3,10 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-import pyarrow as pa
-
 from duckreg import jobs
-from duckreg.columns.types import Column, Kind
+from duckreg.columns.types import Column
 from duckreg.errors import import_extra
 from duckreg.frontends.python.sources import Batches, Opened, PandasSource, Source
 from duckreg.progress import Progress
@@ -33,6 +31,19 @@ def _merge(task: jobs.Task, columns: Mapping[str, Column], *parts: Any) -> Any:
     return job.part()
 
 
+def _first_types(frame: Any, names: list[str]) -> list[Column]:
+    """Each column's type in the first partition that has a value, for gaps alone show none."""
+    found: dict[str, Column] = {}
+    for k in range(frame.npartitions):
+        partition = frame.get_partition(k).compute()
+        columns = PandasSource(partition).open(names)[0]
+        filled = dict(zip(map(str, partition.columns), partition.notna().any(), strict=True))
+        found |= {c.name: c for c in columns if filled[c.name] or c.name not in found}
+        if not (names := [name for name in names if not filled[name]]):
+            break
+    return list(found.values())
+
+
 class DaskSource(Source):
     def __init__(self, frame: Any) -> None:
         self._frame, self.names = frame, list(map(str, frame.columns))
@@ -44,12 +55,7 @@ class DaskSource(Source):
     def open(self, names: list[str]) -> Opened:
         """For jobs that need the rows themselves, partitions come here one at a time."""
         frame = self._partitions(names)
-        found = PandasSource(frame.get_partition(0).compute()).open(names)[0]
-        # An object column with no value in the first partition shows no type; most hold text.
-        columns = [
-            column._replace(kind=Kind.TEXT) if column.type_name == str(pa.null()) else column
-            for column in found
-        ]
+        columns = _first_types(frame, names)
 
         def batches() -> Batches:
             for partition in frame.to_delayed():

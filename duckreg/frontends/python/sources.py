@@ -8,8 +8,11 @@ import polars as pl
 import pyarrow as pa
 
 from duckreg.columns import types
+from duckreg.columns.batches import concatenate
 from duckreg.columns.layout import ROLES, repeated
 from duckreg.columns.types import Column, Kind
+from duckreg.columns.values import as_series, suits_polars
+from duckreg.columns.widening import unite
 from duckreg.errors import DuckregError, listing
 from duckreg.jobs import Job
 from duckreg.threads import require_polars_threads
@@ -39,19 +42,32 @@ class Source(ABC):
             job.update(batch)
 
     def collect(self) -> pl.DataFrame:
-        return pl.DataFrame(self.table())
+        return as_polars(self.table())
 
     def table(self) -> pa.Table:
         batches = list(self.open(list(self.names))[1])
-        return (
-            pa.Table.from_batches(batches)
-            if batches
-            else pa.table(dict.fromkeys(self.names, pa.nulls(0)))
-        )
+        if not batches:
+            return pa.table(dict.fromkeys(self.names, pa.nulls(0)))
+        alike = all(batch.schema.equals(batches[0].schema) for batch in batches)
+        return pa.Table.from_batches(batches if alike else [concatenate(batches)])
 
     def with_own_types(self, result: pl.DataFrame, names: Sequence[str]) -> pl.DataFrame:
         """Undo what the way through Arrow did to the types of these columns."""
         return result
+
+
+def as_polars(table: pa.Table) -> pl.DataFrame:
+    """Columns that Polars cannot take as they are get the nearest type that it has."""
+    if twice := repeated(table.column_names):
+        raise DuckregError(f"The source has two columns named {twice[0]!r}. Rename one.")
+    columns = {}
+    for field, column in zip(table.schema, table.columns, strict=True):
+        if suits_polars(field.type) and not pa.types.is_dictionary(field.type):
+            columns[field.name] = pl.Series(field.name, column)
+        else:
+            whole = unite(column.chunks or [pa.nulls(0, field.type)], field.name, keys=False)
+            columns[field.name] = as_series(whole, field.name)
+    return pl.DataFrame(columns)
 
 
 def cast_columns(result: pl.DataFrame, kinds: dict[str, Any]) -> pl.DataFrame:
@@ -118,20 +134,29 @@ class PolarsSource(Source):
 
     def with_expressions(self, arguments: dict[str, Any]) -> "PolarsSource":
         """Replace selectors and expressions among the arguments by the names that they produce."""
-        added = []
+        added: list[pl.Expr] = []
         for option in ("features", "exclude", "categorical"):
             items = _listed(arguments.get(option))
             if any(isinstance(item, pl.Expr) for item in items):
                 arguments[option] = [
                     n for item in items for n in self._names_of(item, option, arguments)
                 ]
-                added += [
-                    e for e in items if isinstance(e, pl.Expr) and not e.meta.is_column_selection()
-                ]
+                for item in items if option != "exclude" else ():
+                    computed = isinstance(item, pl.Expr) and not item.meta.is_column_selection()
+                    if computed and not any(item.meta.eq(other) for other in added):
+                        added.append(item)
         if added and (twice := repeated(arguments.get("features") or ())):
             raise DuckregError(
                 f"features has {listing(twice)} twice. Name expressions with .alias()."
             )
+        # A model knows an expression by its name alone, and would predict from the raw column.
+        if added and "target" in arguments and "order_by" not in arguments:
+            made = self.frame.lazy().select(added).collect_schema().names()
+            if hidden := [name for name in made if name in self.names]:
+                raise DuckregError(
+                    f"An expression is named {listing(hidden)}, as a column of the source is, so "
+                    "predict would read that column in its place. Rename it with .alias()."
+                )
         return PolarsSource(self.frame.with_columns(added)) if added else self
 
     def _names_of(self, item: Any, option: str, arguments: dict[str, Any]) -> list[str]:
@@ -147,7 +172,7 @@ class PolarsSource(Source):
                 f"An expression would replace {listing(taken)}, which is in use. Use .alias()."
             )
         # A selector such as numeric() means the numbers that are free to be features.
-        spared = taken if option == "features" and item.meta.has_multiple_outputs() else ()
+        spared = taken if option != "exclude" and item.meta.has_multiple_outputs() else ()
         return [name for name in names if name not in spared]
 
 
@@ -161,23 +186,35 @@ class PandasSource(Source):
 
     def open(self, names: list[str]) -> Opened:
         position = {name: k for k, name in enumerate(self.names)}
-        arrays = {}
-        for name in names:
-            try:
-                arrays[name] = pa.array(self._frame.iloc[:, position[name]], from_pandas=True)
-            except pa.ArrowException as error:
-                raise DuckregError(
-                    f"Column {name!r} has no single type ({error}). Cast it."
-                ) from None
-        table = pa.table(arrays)
+        series = {name: self._frame.iloc[:, position[name]] for name in names}
+        table = pa.table({name: _from_pandas(values, name) for name, values in series.items()})
         columns, batches = _opened(table.schema, table.to_batches())
-        # pandas' category type means a category, also when its values are numbers.
-        return [
-            column._replace(kind=Kind.ENUM)
-            if column.kind.numeric and pa.types.is_dictionary(kind)
-            else column
-            for column, kind in zip(columns, table.schema.types, strict=True)
-        ], batches
+        return [_pandas_column(column, series[column.name].dtype) for column in columns], batches
+
+
+def _is_range(dtype: Any) -> bool:
+    """Periods and intervals, which reach Arrow as bare numbers."""
+    return str(dtype).startswith(("period[", "interval["))
+
+
+def _from_pandas(values: Any, name: str) -> pa.Array | pa.ChunkedArray:
+    if values.dtype.kind == "O":
+        values = values.astype("category") if _is_range(values.dtype) else values
+        if values.dtype.name == "category" and _is_range(values.cat.categories.dtype):
+            values = values.cat.rename_categories(str).cat.as_ordered()
+    try:
+        return pa.array(values, from_pandas=True)
+    except (pa.ArrowException, TypeError, OverflowError) as error:
+        raise DuckregError(f"Column {name!r} has no single type ({error}). Cast it.") from None
+
+
+def _pandas_column(column: Column, dtype: Any) -> Column:
+    # A period may be meant as a time or as a category, so `categorical` must say which.
+    if column.kind == Kind.ENUM and str(dtype).startswith("period["):
+        return Column(column.name, Kind.OTHER, str(dtype))
+    # pandas' category type means a category, also when its values are numbers.
+    coded = column.type_name.startswith("dictionary")
+    return column._replace(kind=Kind.ENUM) if coded and column.kind.numeric else column
 
 
 class ArrowSource(Source):
