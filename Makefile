@@ -6,19 +6,19 @@ BENCH := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m benchmark
 
 .PHONY: demo test bench gpu
 
-demo: .venv/demo .venv/kernels
+demo: .venv/demo
 	$(BIN)/python examples/diabetes.py
 
-test: .venv/dev .venv/kernels
+test: .venv/dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/pytest -q
 
-bench: .venv/bench .venv-adelie/ready .venv/kernels
+bench: .venv/bench .venv-adelie/ready
 	$(BENCH) $(ONLY)
 
-gpu: .venv/dev .venv/bench .venv/kernels
+gpu: .venv/dev .venv/bench
 	$(BIN)/pytest -q -m gpu
 	$(BENCH) gpu
 
@@ -33,9 +33,4 @@ $(BIN)/python:
 .venv-adelie/ready:
 	$(PYTHON) -m venv .venv-adelie
 	.venv-adelie/bin/python -m pip install -q "numpy<2" adelie
-	touch $@
-
-# Numba's cache does not notice an edit to a routine that a kernel calls in another file.
-.venv/kernels: $(wildcard duckreg/kernels/*.py) | $(BIN)/python
-	rm -rf duckreg/kernels/__pycache__
 	touch $@

@@ -6,6 +6,9 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+import pyarrow as pa
+
+from duckreg.columns.guards import no_such_column, not_numbers, stored_as_text
 from duckreg.columns.types import Column, Kind
 from duckreg.errors import DuckregError, listing, suggestion
 from duckreg.limits import MAX_FEATURES
@@ -37,7 +40,8 @@ class Names:
             hint = suggestion(name, self.all)
             if len(self.all) == 1 or any(re.fullmatch(r"column\d+", known) for known in self.all):
                 hint += " If it is a file, check its separator, and that its header comes first."
-            raise DuckregError(f"{role}: the source has no column {name!r}. {hint}")
+            message = f"{role}: the source has no column {name!r}. {hint}"
+            raise no_such_column(message, name, self.all)
         if found in self._twice:
             raise DuckregError(f"The source has two columns named {found!r}. Rename one.")
         return found
@@ -139,13 +143,19 @@ class Layout:
         return len(self.features) - len(self.categories) if keeps_gaps else 0
 
 
-def require_number(column: Column, role: str, examples: Sequence[str] = ()) -> None:
-    if not column.kind.numeric:
-        raise DuckregError(
-            f"{role} must be a number, but {column.name!r} has type {column.type_name}"
-            f"{f', with values such as {listing(examples)}' if examples else ''}. "
-            "Cast it; if it comes from a file, check the decimal separator and the NULL markers."
-        )
+def require_number(column: Column, role: str, text: pa.Array | None = None) -> None:
+    if column.kind.numeric:
+        return
+    text = pa.array([], pa.string()) if text is None else text
+    examples = not_numbers(text)
+    message = (
+        f"{role} must be a number, but {column.name!r} has type {column.type_name}"
+        f"{f', with values such as {listing(examples)}' if examples else ''}. "
+        "Cast it; if it comes from a file, check the decimal separator and the NULL markers."
+    )
+    if column.kind == Kind.TEXT:
+        raise stored_as_text(message, column.name, text, "numbers")
+    raise DuckregError(message)
 
 
 def plan_layout(request: Request, columns: Mapping[str, Column]) -> Layout:

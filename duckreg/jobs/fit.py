@@ -139,8 +139,8 @@ class TextTargetJob(Job):
 
     def update(self, batch: pa.RecordBatch) -> None:
         self._any_rows |= batch.num_rows > 0
-        if examples := not_numbers(batch.column(self._target.name)):
-            require_number(self._target, "target", examples)
+        if not_numbers(text := batch.column(self._target.name)):
+            require_number(self._target, "target", text)
 
     def part(self) -> bool:
         return self._any_rows

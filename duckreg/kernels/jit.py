@@ -5,6 +5,8 @@ from typing import Any, TypeVar, cast
 
 import numba
 
+from duckreg.kernels.cache import prepare_cache
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Raw pointers spare inner loops the atomic reference counts that arrays carry. Whoever makes one
@@ -14,19 +16,14 @@ Pointer = Any
 
 def kernel(function: Function) -> Function:
     """Compile a function that Python calls."""
-    try:
-        return cast(Function, numba.njit(nogil=True, error_model="numpy", cache=True)(function))
-    except RuntimeError:  # neither the install nor the user's cache folder is writable
-        return cast(Function, numba.njit(nogil=True, error_model="numpy")(function))
+    cache = prepare_cache(function)
+    return cast(Function, numba.njit(nogil=True, error_model="numpy", cache=cache)(function))
 
 
 def callback(function: Callable[[int, int, int], int]) -> Any:
     """Compile, at once, a function of three addresses that foreign code calls."""
-    signature = "int64(int64, int64, int64)"
-    try:
-        return numba.cfunc(signature, error_model="numpy", cache=True)(function)
-    except RuntimeError:
-        return numba.cfunc(signature, error_model="numpy")(function)
+    cache = prepare_cache(function)
+    return numba.cfunc("int64(int64, int64, int64)", error_model="numpy", cache=cache)(function)
 
 
 def routine(function: Function) -> Function:
