@@ -89,15 +89,15 @@ class FitJob(Job):
 
     def end_scan(self) -> None:
         if self._scan is not None or self._parts:
-            self._designs: Designs = TallDesigns(self._summary(last=True), self.runtime)
+            self.designs: Designs = TallDesigns(self._summary(last=True), self.runtime)
         elif self._held.rows:
             rows = self._held.release_as_one()
-            self._designs = WideDesigns(self.layout, self.columns, rows, self.runtime)
+            self.designs = WideDesigns(self.layout, self.columns, rows, self.runtime)
         else:
             raise no_rows()
 
     def finish(self) -> pl.DataFrame | Summary:
-        designs, request = self._designs, self.task.request
+        designs, request = self.designs, self.task.request
         if self._store is None:
             return solve(designs, request)
         assert isinstance(designs, TallDesigns)

@@ -36,8 +36,8 @@ class Scan:
         self._layout, self._runtime, self._store = layout, runtime, store
         self._batches = Rebatcher()
         folded = layout.folds is not None or layout.fold_column is not None
-        self._sums = Sums(layout, 0 if layout.by or folded else 1, self.encoder.slots)
-        self._cpu = CpuKernel(self._sums, runtime)
+        self.sums = Sums(layout, 0 if layout.by or folded else 1, self.encoder.slots)
+        self._cpu = CpuKernel(self.sums, runtime)
         self._torch: TorchKernel | None = None
         self._dealer = Dealer(self.encoder, runtime) if layout.folds else None
         self._cells = PairIndex(runtime) if folded else None
@@ -48,12 +48,12 @@ class Scan:
 
     def footprint(self) -> int:
         """Bytes of sums, and of the rows that `update` gathers for them."""
-        sums = self._sums
+        sums = self.sums
         return sums.bytes_for(sums.size, sums.slots) + 32 * sums.size * self._layout.width**2
 
     def update(self, batch: pa.RecordBatch) -> None:
         layout = self._layout
-        cells = max(self._sums.size, layout.folds or 1)
+        cells = max(self.sums.size, layout.folds or 1)
         width = layout.width
         self._rows += batch.num_rows
         self._runtime.consider_gpu(self._rows, width)
@@ -78,8 +78,8 @@ class Scan:
         divisors = self.encoder.numbers.divisors
         if divisors is not old_divisors:
             self._cpu.finish()
-            if self._sums.kept.any():
-                self._sums.cells = self._sums.rescaled(old_divisors, divisors).cells
+            if self.sums.kept.any():
+                self.sums.cells = self.sums.rescaled(old_divisors, divisors).cells
 
     def _add(self, batch: pa.RecordBatch, first_look: bool = True) -> None:
         chunk = self._encode(batch, first_look)
@@ -104,7 +104,7 @@ class Scan:
     def _reserve(self) -> None:
         size = self.encoder.group_count if self._cells is None else self._cells.size
         try:
-            self._sums.reserve(size, self.encoder.slots)
+            self.sums.reserve(size, self.encoder.slots)
         except DuckregError:
             guard_levels(self._layout, self.encoder.levels())  # an identifier is the likelier cause
             raise
@@ -112,8 +112,8 @@ class Scan:
     def _accumulate(self, chunk: Chunk, cells: np.ndarray | None) -> None:
         self._reserve()
         faults, left = self.encoder.new_faults(), True
-        if self.uses_torch() and TorchKernel.suits(self._sums, chunk):
-            self._torch = self._torch or TorchKernel(self._sums, self._runtime)
+        if self.uses_torch() and TorchKernel.suits(self.sums, chunk):
+            self._torch = self._torch or TorchKernel(self.sums, self._runtime)
             cells = self._torch.add(chunk, cells, faults)
             left = cells is not None
         if left:
@@ -145,7 +145,7 @@ class Scan:
             if (numbers.divisors != other.divisors).any():
                 sums = sums.rescaled(other.divisors, numbers.divisors)
         self._reserve()
-        self._sums.add(sums, np.arange(sums.size), places, slot_map)
+        self.sums.add(sums, np.arange(sums.size), places, slot_map)
         for batch in other.undealt:
             self._add(batch, first_look=False)
 
@@ -159,7 +159,7 @@ class Scan:
             self._accumulate(chunk, self._fold_cells(chunk, self._dealer.deal_held(chunk)))
         self._cpu.finish()
         encoder, cells = self.encoder, self._cells
-        everything = np.arange(self._sums.size, dtype=np.int32)
+        everything = np.arange(self.sums.size, dtype=np.int32)
         return Summary(
             layout=self._layout,
             keys=encoder.keys(),
@@ -170,6 +170,6 @@ class Scan:
             gaps=encoder.gaps,
             cell_group=everything if cells is None else cells.first,
             cell_fold=0 * everything if cells is None else cells.second,
-            sums=self._sums,
+            sums=self.sums,
             undealt=[] if last else held,
         )

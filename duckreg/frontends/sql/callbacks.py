@@ -40,7 +40,9 @@ def open_call(order_text: str, schema: str) -> int:
         kind = calls.ModelCall if "model" in order.arguments else calls.start_fit
         return kind(order, read_schema(schema))
 
-    number = query.add(start) if order.folds_constants or order.serial not in query.opened else 0
+    if not order.folds_constants and order.serial in query.opened:
+        return query.opened[order.serial]
+    number = query.add(start, None if "model" in order.arguments else order.arguments["source"])
     return number if order.folds_constants else query.opened.setdefault(order.serial, number)
 
 
@@ -67,7 +69,10 @@ def load(number: int | None, fed: int) -> int:
     running.end(number)
     order = model.order
     query = running.query_of(order.connection, order.query)
-    return query.add(lambda: model.apply(read_schema(query.schemas.get(order.serial, ""))))
+    return query.add(
+        lambda: model.apply(read_schema(query.schemas.get(order.serial, ""))),
+        order.arguments["source"],
+    )
 
 
 def keys_of(schema: str) -> str:

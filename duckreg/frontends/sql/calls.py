@@ -117,8 +117,8 @@ class FitCall(Call):
 
     def end_scan(self, fed: int) -> None:
         super().end_scan(fed)
-        if isinstance(self.job, FitJob) and (keys := self.job._designs.keys) is not None:
-            self.job._designs.keys = pa.record_batch({PLACE: np.argsort(group_order(keys)) + 1})
+        if isinstance(self.job, FitJob) and (keys := self.job.designs.keys) is not None:
+            self.job.designs.keys = pa.record_batch({PLACE: np.argsort(group_order(keys)) + 1})
 
 
 class RollingCall(Call):

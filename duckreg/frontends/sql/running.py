@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from duckreg.errors import DuckregError
 from duckreg.frontends.sql.native.extension import shared
+from duckreg.frontends.sql.sources import with_advice
 from duckreg.threads import wait_until_idle
 
 if TYPE_CHECKING:
@@ -28,6 +29,7 @@ class Entry:
 
     start: "Callable[[], Feeding]"
     call: "Feeding | None" = None
+    source: object = None  # as the caller wrote it
     failure: str | None = None  # for the query's other threads
     lock: threading.Lock = field(default_factory=threading.Lock)
 
@@ -44,8 +46,8 @@ class Query:
     opened: dict[int, int] = field(default_factory=dict)  # the latest call of each order
     schemas: dict[int, str] = field(default_factory=dict)  # of each order that applies a model
 
-    def add(self, start: "Callable[[], Feeding]") -> int:
-        self.numbers.append(number := add(start))
+    def add(self, start: "Callable[[], Feeding]", source: object = None) -> int:
+        self.numbers.append(number := add(start, source))
         return number
 
 
@@ -54,11 +56,11 @@ entries: dict[int, Entry] = {}
 _latest: dict[int, Query] = {}
 
 
-def add(start: "Callable[[], Feeding]") -> int:
+def add(start: "Callable[[], Feeding]", source: object = None) -> int:
     if shared.exiting:
         raise DuckregError("Python is exiting.")
     number = next(_numbers)
-    entries[number] = Entry(start)
+    entries[number] = Entry(start, source=source)
     return number
 
 
@@ -99,6 +101,8 @@ def using(number: int) -> "Iterator[Feeding]":
         yield call
     except BaseException as error:
         first = entry.failure
+        if first is None and isinstance(error, DuckregError):
+            error.args = (with_advice(entry.source, error),)
         if call is not None and first is None:
             call.failure = error
         end(number, str(error) or "Interrupted.")

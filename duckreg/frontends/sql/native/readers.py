@@ -53,7 +53,7 @@ class SummingLane(Lane):
             faults=self._faults,
             starts=np.zeros(2, np.int64),
             rows_between_visits=_VALUES_BETWEEN_VISITS // layout.width,
-            **scan._sums.cells._asdict(),
+            **scan.sums.cells._asdict(),
             **accumulate.workspace(layout.width)._asdict(),
         )
 
