@@ -1,6 +1,10 @@
 """Front ends with one calling convention, sample data, and checks that share no code with duckreg."""
 
 import datetime
+import os
+import subprocess
+import sys
+import textwrap
 
 import duckdb
 import numpy as np
@@ -12,6 +16,31 @@ from polars.testing import assert_frame_equal
 import duckreg
 from duckreg.frontends.sql.native import extension
 from duckreg.request.functions import FUNCTIONS
+
+
+ENDLESS = "SELECT range AS x, random() AS y FROM range(1000000000000)"
+PRELUDE = f"""
+import gc, os, signal, threading, time
+import duckdb, numpy as np, polars as pl, pyarrow as pa, duckreg
+ENDLESS = {ENDLESS!r}
+rng = np.random.default_rng(0)
+def table(rows, columns):
+    return pa.table({{f"x{{j}}": rng.normal(size=rows) for j in range(columns)}})
+"""
+
+
+def in_new_process(script, tmp_path, prelude=PRELUDE, **environment):
+    path = tmp_path / "script.py"
+    path.write_text(prelude + textwrap.dedent(script))
+    done = subprocess.run(
+        [sys.executable, path],
+        capture_output=True,
+        text=True,
+        timeout=180,
+        env=os.environ | environment,
+    )
+    assert (done.returncode, done.stderr) == (0, "")
+    return done.stdout.split()
 
 
 def open_database(route, *arguments, **options):

@@ -2,10 +2,7 @@
 
 import gc
 import io
-import os
-import subprocess
 import sys
-import textwrap
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -16,36 +13,12 @@ import polars as pl
 import psutil
 import pyarrow as pa
 import pytest
-from helpers import frame_of, messy, problem
+from helpers import frame_of, in_new_process, messy, problem
 
 import duckreg
 from duckreg import progress
 from duckreg.frontends.sql import calls
 from duckreg.models import estimator
-
-ENDLESS = "SELECT range AS x, random() AS y FROM range(1000000000000)"
-PRELUDE = f"""
-import gc, os, signal, threading, time
-import duckdb, numpy as np, polars as pl, pyarrow as pa, duckreg
-ENDLESS = {ENDLESS!r}
-rng = np.random.default_rng(0)
-def table(rows, columns):
-    return pa.table({{f"x{{j}}": rng.normal(size=rows) for j in range(columns)}})
-"""
-
-
-def in_new_process(script, tmp_path, **environment):
-    path = tmp_path / "script.py"
-    path.write_text(PRELUDE + textwrap.dedent(script))
-    done = subprocess.run(
-        [sys.executable, path],
-        capture_output=True,
-        text=True,
-        timeout=180,
-        env=os.environ | environment,
-    )
-    assert (done.returncode, done.stderr) == (0, "")
-    return done.stdout.split()
 
 
 def test_threads_and_cursors_do_not_mix_their_results(con):

@@ -50,10 +50,16 @@ class Block(NamedTuple):
     slots: Pointer
 
 
+def aligned_zeros(count: int) -> np.ndarray:
+    """They start on a cache line, and a whole vector can be read at their end."""
+    space = np.zeros(count + 16)
+    start = -space.__array_interface__["data"][0] % 64 // 8
+    return space[start : start + count]
+
+
 def scratch(width: int, slots_per_row: int) -> np.ndarray:
-    """Zeroed space for one block, starting on a cache line."""
-    space = np.zeros((width + 3) * (STRIDE + 4) + ROWS * (slots_per_row + 1) + 8)
-    return space[-space.ctypes.data % 64 // 8 :]
+    """Space for one block."""
+    return aligned_zeros((width + 3) * (STRIDE + 4) + ROWS * (slots_per_row + 1))
 
 
 @routine

@@ -25,7 +25,7 @@ def product(a: Any, b: Any) -> Pair:
 
 
 @routine
-def scale(a: float, a_low: float, factor: float) -> Pair:
+def scale(a: Any, a_low: Any, factor: Any) -> Pair:
     high, low = product(a, factor)
     return high, fma(a_low, factor, low)
 
@@ -65,3 +65,13 @@ def packed(i: int, j: int) -> int:
     """Where entry (i, j) of a symmetric matrix lies in its lower triangle, stored row by row."""
     row = max(i, j)
     return (row * (row + 1) >> 1) + min(i, j)
+
+
+@routine
+def add_column(high: Pointer, low: Pointer, slots: int, j: int, k: int, factor: float) -> None:
+    """In a packed triangle of sums of products: column j += factor * column k."""
+    for step in range(slots + 1):
+        # The diagonal takes the (j, k) entry twice: before its own update and after.
+        i = j if step in (0, slots) else step - 1 + (step > j)
+        part, part_low = scale(high[packed(i, k)], low[packed(i, k)], factor)
+        add_into(high, low, packed(i, j), part, part_low)

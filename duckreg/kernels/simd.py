@@ -13,6 +13,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 LANES = 8 if binding.get_host_cpu_features().get("avx512f") else 4
+PAIRED = 16
 
 _DOUBLE, _INT = ir.DoubleType(), ir.IntType(32)
 _VECTOR = ir.VectorType(_DOUBLE, LANES)
@@ -44,6 +45,11 @@ def _call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
 
 def _shuffle(builder: Any, a: Any, b: Any, lanes: list[int]) -> Any:
     return builder.shuffle_vector(a, b, ir.Constant(ir.VectorType(_INT, len(lanes)), lanes))
+
+
+def _splat(builder: Any, x: Any) -> Any:
+    first = builder.insert_element(ir.Constant(ir.VectorType(x.type, LANES), None), x, _INT(0))
+    return _shuffle(builder, first, first, [0] * LANES)
 
 
 def _vector_at(builder: Any, base: Any, index: Any, kind: Any = _VECTOR) -> Any:
@@ -97,6 +103,54 @@ def load(_: Any, base: Any, index: Any) -> Any:
 
 
 @intrinsic
+def load_first(_: Any, base: Any, index: Any, count: Any) -> Any:
+    """Lanes from `count` on are 0, whatever lies there."""
+
+    def build(builder: Any, p: Any, i: Any, n: Any) -> Any:
+        lanes = ir.Constant(ir.VectorType(n.type, LANES), list(range(LANES)))
+        wanted = builder.icmp_signed("<", lanes, _splat(builder, n))
+        whole = builder.load(_vector_at(builder, p, i), align=8)
+        return builder.select(wanted, whole, ir.Constant(_VECTOR, None))
+
+    return _emit(vector(base, types.int64, types.int64), build)
+
+
+@intrinsic
+def pairs(_: Any, base: Any, index: Any) -> Any:
+    """Of PAIRED doubles, the two factors of the entries index… of their packed triangle."""
+    entries = [(i, j) for i in range(PAIRED) for j in range(i + 1)]
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        place = builder.bitcast(arguments[0], ir.VectorType(_DOUBLE, PAIRED).as_pointer())
+        values, done = builder.load(place, align=8), builder.append_basic_block()
+        cases = {k: builder.append_basic_block() for k in range(0, len(entries), LANES)}
+        switch = builder.switch(arguments[1], cases[0])
+        builder.position_at_end(done)
+        factors = builder.phi(_VECTOR), builder.phi(_VECTOR)
+        for k, case in cases.items():
+            switch.add_case(k, case)
+            with builder.goto_block(case):
+                for factor, lanes in zip(factors, zip(*entries[k : k + LANES], strict=True), strict=True):
+                    factor.add_incoming(_shuffle(builder, values, values, list(lanes)), case)
+                builder.branch(done)
+        return context.make_tuple(builder, signature.return_type, factors)
+
+    return types.UniTuple(vector, 2)(base, types.int64), build
+
+
+@intrinsic
+def within(_: Any, a: Any, b: Any) -> Any:
+    """Whether |a| ≤ |b| in every lane."""
+
+    def build(builder: Any, *both: Any) -> Any:
+        sizes = [_call(builder, f"llvm.fabs.v{LANES}f64", _VECTOR, each) for each in both]
+        bits = builder.bitcast(builder.fcmp_ordered("<=", *sizes), ir.IntType(LANES))
+        return builder.icmp_signed("==", bits, bits.type(-1))
+
+    return _emit(types.boolean(vector, vector), build)
+
+
+@intrinsic
 def store(_: Any, base: Any, index: Any, value: Any) -> Any:
     def build(builder: Any, p: Any, i: Any, v: Any) -> None:
         builder.store(v, _vector_at(builder, p, i), align=8)
@@ -106,11 +160,7 @@ def store(_: Any, base: Any, index: Any, value: Any) -> Any:
 
 @intrinsic
 def splat(_: Any, value: Any) -> Any:
-    def build(builder: Any, x: Any) -> Any:
-        first = builder.insert_element(ir.Constant(_VECTOR, None), x, _INT(0))
-        return _shuffle(builder, first, first, [0] * LANES)
-
-    return _emit(vector(types.float64), build)
+    return _emit(vector(types.float64), _splat)
 
 
 @intrinsic

@@ -8,6 +8,7 @@ from duckreg.kernels.accumulate import KEPT, LOG_WEIGHT, ROUTE, SEEN, SPARSE, Ce
 from duckreg.kernels.double_double import (
     Pair,
     add,
+    add_column,
     add_into,
     add_scaled,
     divide,
@@ -24,7 +25,7 @@ _CONSTANT = 1e-28
 
 
 def workspace(slots: int) -> np.ndarray:
-    return np.zeros((3, slots * (slots + 1) // 2 + 2 * slots))
+    return np.zeros((3, slots * (slots + 1) // 2 + 3 * slots))
 
 
 @routine
@@ -33,36 +34,33 @@ def _entry(high: Pointer, low: Pointer, i: int, j: int) -> Pair:
 
 
 @routine
-def _add_column(high: Pointer, low: Pointer, slots: int, j: int, k: int, factor: float) -> None:
-    """Column j += factor * column k."""
-    for step in range(slots + 1):
-        # The diagonal takes the (j, k) entry twice: before its own update and after.
-        i = j if step in (0, slots) else step - 1 + (step > j)
-        part, part_low = scale(high[packed(i, k)], low[packed(i, k)], factor)
-        add_into(high, low, packed(i, j), part, part_low)
-
-
-@routine
 def _moved(
     cells: Cells, cell: int, slots: int, imputed: int, moves: Pointer, work: np.ndarray
 ) -> tuple[Pointer, Pointer]:
-    """A copy of a cell in which column j gains moves[j], and its gaps moves[slots + j] more."""
+    """A copy of a cell in which column j gains moves[j], and its gaps moves[slots + j] more.
+
+    The low parts of the first moves follow, at moves[2 * slots + j].
+    """
     width, size = cells.shift.shape[1], slots * (slots + 1) // 2
-    high, low = pointer(work), at(pointer(work), work.shape[1])
+    high, low, moves_low = pointer(work), at(pointer(work), work.shape[1]), at(moves, 2 * slots)
     for k in range(size):
         high[k], low[k] = cells.high[cell, k], cells.low[cell, k]
     for j in range(1, imputed + 1):
         if high[packed(width + j - 1, width + j - 1)] > 0:
-            _add_column(high, low, slots, j, width + j - 1, moves[slots + j])
+            add_column(high, low, slots, j, width + j - 1, moves[slots + j])
+            add_column(high, low, slots, j, width + j - 1, -moves_low[j])
     sums, sums_low, first = at(high, size), at(low, size), 0
     for i in range(1, slots):
         first += i
         sums[i], sums_low[i] = high[first], low[first]
-        after, after_low = add_scaled(sums[i], sums_low[i], high[0], low[0], moves[i])
+        part, part_low = multiply(high[0], low[0], moves[i], moves_low[i])
+        after, after_low = add(sums[i], sums_low[i], part, part_low)
         high[first], low[first] = after, after_low
         for j in range(1, i + 1):
-            a, a_low = add_scaled(high[first + j], low[first + j], sums[j], sums_low[j], moves[i])
-            high[first + j], low[first + j] = add_scaled(a, a_low, after, after_low, moves[j])
+            a, a_low = multiply(sums[j], sums_low[j], moves[i], moves_low[i])
+            b, b_low = multiply(after, after_low, moves[j], moves_low[j])
+            a, a_low = add(a, a_low, b, b_low)
+            add_into(high, low, first + j, a, a_low)
     return high, low
 
 
@@ -186,8 +184,8 @@ def merge(
         for j in range(1, width):
             if math.isnan(target.shift[place, j]):
                 target.shift[place, j] = source.shift[cell, j]
-            move = source.shift[cell, j] - target.shift[place, j]
-            moves[j] = 0.0 if math.isnan(move) else move
+            move = add(source.shift[cell, j], 0.0, -target.shift[place, j], 0.0)
+            moves[j], moves[2 * slots + j] = (0.0, 0.0) if math.isnan(move[0]) else move
             moves[slots + j] = -moves[j]
         high, low = _moved(source, cell, slots, imputed, moves, work)
         into = at(pointer(target.high), place * target.high.shape[1])

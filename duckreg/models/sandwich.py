@@ -121,7 +121,7 @@ class SecondLook:
     def _new_sums(self) -> tuple[Sums, CpuKernel]:
         sums = Sums(self._designs.layout, len(self._shifts), self._slots)
         sums.shift[:] = self._shifts
-        return sums, CpuKernel(sums, self._runtime)
+        return sums, CpuKernel(sums, self._runtime, keep_shifts=True)
 
     def _add(self, kernel: CpuKernel, chunk: Chunk, weights: np.ndarray) -> None:
         reweighted = replace(chunk, buffers=chunk.buffers.with_weights(weights))

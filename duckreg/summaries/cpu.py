@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from duckreg.columns.encoder import IN_ORDER, Chunk
-from duckreg.kernels import accumulate
+from duckreg.kernels import accumulate, block, scatter
 from duckreg.runtime import Runtime
 from duckreg.summaries.sums import Sums
 
@@ -13,6 +13,9 @@ from duckreg.summaries.sums import Sums
 # different cells of one set of sums, so that memory does not grow with threads.
 _FEW_CELLS = 1024
 _MOST_PRIVATE_BYTES = 2**30
+
+# With more cells than this, narrow rows go straight to their cells, unsorted.
+_SCATTERED_CELLS = 128
 
 # Less work than this many values does not repay waking a thread.
 _VALUES_PER_THREAD = 200_000
@@ -43,9 +46,16 @@ def runs(
 
 
 class CpuKernel:
-    def __init__(self, sums: Sums, runtime: Runtime) -> None:
-        self._sums, self._runtime = sums, runtime
+    def __init__(self, sums: Sums, runtime: Runtime, keep_shifts: bool = False) -> None:
+        self._sums, self._runtime, self._keep_shifts = sums, runtime, keep_shifts
         self._private: list[Sums] = []
+
+    @property
+    def scatters(self) -> bool:
+        """If so, a cell needs no run of rows, and a batch of any size will do."""
+        sums = self._sums
+        narrow = sums.slots == sums.layout.width <= scatter.WIDEST
+        return narrow and not sums.layout.categories and sums.size > _SCATTERED_CELLS
 
     def add(self, chunk: Chunk, cells: np.ndarray | None, faults: np.ndarray) -> None:
         """Add each row to its cell, or all to cell 0. A negative cell takes nothing."""
@@ -70,7 +80,13 @@ class CpuKernel:
 
         def work(task: tuple[Sums, tuple[int, int], tuple[int, int]]) -> np.ndarray:
             own, rows, wanted = task
-            found, space, source = np.zeros_like(faults), accumulate.workspace(width), chunk.rows()
+            found = np.zeros_like(faults)
+            if cells is not None and self.scatters:
+                staging, movable = scatter.workspace(), not self._keep_shifts
+                source = chunk.rows(np.zeros(block.ROWS, np.int32))
+                scatter.scatter(source, cells, rows, wanted, own.cells, movable, found, staging)
+                return found
+            space, source = accumulate.workspace(width), chunk.rows()
             for order, starts in runs(cells, rows, wanted, sums.size, width):
                 ordered = source._replace(order=order)
                 accumulate.accumulate(ordered, starts, wanted[0], own.cells, found, space)

@@ -48,13 +48,14 @@ class Scan:
 
     def footprint(self) -> int:
         """Bytes of sums, and of the rows that `update` gathers for them."""
-        sums = self.sums
-        return sums.bytes_for(sums.size, sums.slots) + 32 * sums.size * self._layout.width**2
+        sums, gathered = self.sums, 32 * self._sorted_cells() * self._layout.width**2
+        return sums.bytes_for(sums.size, sums.slots) + gathered
+
+    def _sorted_cells(self) -> int:
+        return 1 if self._cpu.scatters else max(self.sums.size, self._layout.folds or 1)
 
     def update(self, batch: pa.RecordBatch) -> None:
-        layout = self._layout
-        cells = max(self.sums.size, layout.folds or 1)
-        width = layout.width
+        layout, cells, width = self._layout, self._sorted_cells(), self._layout.width
         self._rows += batch.num_rows
         self._runtime.consider_gpu(self._rows, width)
         # Each thread's share of each cell should be long enough for the kernel's fast route.

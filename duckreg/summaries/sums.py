@@ -9,6 +9,7 @@ import numpy as np
 from duckreg.columns.layout import Layout
 from duckreg.kernels import transform
 from duckreg.kernels.accumulate import KEPT, LOG_WEIGHT, SEEN, Cells
+from duckreg.kernels.block import aligned_zeros
 from duckreg.kernels.simd import LANES
 from duckreg.limits import require_memory
 from duckreg.runtime import Runtime
@@ -43,9 +44,9 @@ class Sums:
 
     def _shapes(self, slots: int) -> tuple[int, int]:
         # A slot's row is written in whole vectors, which must not reach into the next cell.
-        padding = LANES if slots > self.layout.width else 0
+        entries = packed_size(slots) + (LANES if slots > self.layout.width else 0)
         pairwise = self.layout.missing == "pairwise"
-        return packed_size(slots) + padding, 3 * self.layout.imputed**2 if pairwise else 0
+        return entries + -entries % LANES, 3 * self.layout.imputed**2 if pairwise else 0
 
     def bytes_for(self, size: int, slots: int) -> int:
         entries, gaps = self._shapes(slots)
@@ -53,8 +54,8 @@ class Sums:
 
     def _allocate(self, size: int, slots: int) -> Cells:
         entries, gaps = self._shapes(slots)
-        shift = np.full((size, self.layout.width), np.nan)
-        high, low = np.zeros((size, entries)), np.zeros((size, entries))
+        high, low, shift = (aligned_zeros(size * n).reshape(size, n) for n in (entries, entries, self.layout.width))
+        shift[:] = np.nan
         return Cells(high, low, shift, np.zeros((size, 4)), np.zeros((size, gaps)))
 
     def _require(self, size: int, slots: int) -> None:

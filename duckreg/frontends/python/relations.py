@@ -51,8 +51,9 @@ class RelationSource(Source):
         import duckdb
 
         try:
-            self._relation.aggregate(f"{PREFIX}feed(0, 0)")
-        except duckdb.CatalogException:
+            # The Python route's `feed` is a macro, which takes no FILTER.
+            self._relation.aggregate(f"{PREFIX}feed(0, 0) FILTER (true)")
+        except (duckdb.CatalogException, duckdb.InvalidInputException, duckdb.BinderException):
             return False
         return True
 

@@ -1,0 +1,186 @@
+"""The row kernel for many narrow cells: add each row's exact products straight to its cell.
+
+Sorting rows by cell would cost a cache miss for every value. Here a row waits for one cell, which
+has been asked for in advance.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from duckreg.kernels.accumulate import KEPT, LOG_WEIGHT, SEEN, Cells
+from duckreg.kernels.arrow import INT64, read_column, view_at
+from duckreg.kernels.block import ROWS, STRIDE, Block, Rows, aligned_zeros, open_block, read, round_up
+from duckreg.kernels.double_double import add, add_column, multiply, packed, scale
+from duckreg.kernels.jit import Pointer, kernel, routine
+from duckreg.kernels.simd import LANES, PAIRED, at, load, load_first, pairs, pointer, prefetch, splat, store, within
+
+# Wider rows have too many products for this to pay.
+WIDEST = PAIRED - 1  # a row of zeros then pads the last vector of products
+_STAGED = (ROWS + 1) * PAIRED + LANES
+
+# A cell is fetched this many rows before its turn.
+_AHEAD = 8
+
+# A cell takes a new shift from a value that is this many times smaller than its own.
+_FAR = 1024.0
+
+_EXACT_SQUARE = 2.0**106
+
+
+class Targets(NamedTuple):
+    """The cells as pointers, which unlike arrays cost nothing to pass on."""
+
+    high: Pointer
+    low: Pointer
+    shift: Pointer
+    counts: Pointer
+    stride: int
+    movable: bool  # whether a cell may change a shift that it has
+
+
+class Staged(NamedTuple):
+    """A block row by row, as high + low."""
+
+    high: Pointer
+    low: Pointer
+    stride: int
+
+
+def workspace() -> np.ndarray:
+    """A shift of zeros, then the staged rows."""
+    return aligned_zeros(PAIRED + 2 * _STAGED)
+
+
+@routine
+def open_targets(cells: Cells, movable: bool) -> Targets:
+    high, low, shift, counts, _ = cells
+    return Targets(
+        pointer(high), pointer(low), pointer(shift), pointer(counts), high.shape[1], movable
+    )
+
+
+@routine
+def _renew_shift(cells: Targets, cell: int, width: int, row: Pointer) -> None:
+    high, low = at(cells.high, cell * cells.stride), at(cells.low, cell * cells.stride)
+    shift, constant = at(cells.shift, cell * width), np.int64(0)
+    shift[0] = 0.0
+    for j in range(1, width):
+        if math.isnan(shift[j]):
+            shift[j] = row[j]
+        elif cells.movable and abs(shift[j]) > _FAR * abs(row[j]):
+            add_column(high, low, width, j, constant, shift[j])
+            add_column(high, low, width, j, constant, -row[j])
+            shift[j] = row[j]
+
+
+@routine
+def _transpose(block: Block, count: int, staged: Staged) -> None:
+    """Integers past 2^53 get a low part: the digits that a double has no room for."""
+    rows, rows_low, stride = staged
+    for k in range(0, count * stride, LANES):
+        store(rows, k, splat(0.0))
+        store(rows_low, k, splat(0.0))
+    for i in range(count):
+        rows[i * stride] = 1.0
+    for j in range(1, block.width):
+        column, source = at(block.values, j * STRIDE), view_at(block.columns, j)
+        for i in range(0, count, 2):  # in this form LLVM makes no slow scattering store of it
+            rows[i * stride + j], rows[(i + 1) * stride + j] = column[i], column[i + 1]
+        long_integers = source.storage >= INT64 and not block.squares[j] < _EXACT_SQUARE
+        for i in range(count if long_integers else 0):
+            rest = at(rows_low, i * stride + j)
+            read_column(source, i, block.order, block.gather, np.int64(1), column[i], rest)
+
+
+@routine
+def _shift_rows(
+    block: Block, start: int, count: int, ids: Pointer, cells: Targets, staged: Staged
+) -> int:
+    """Shift and weigh rows from `start`. Returns where it met a later one that needs a new shift."""
+    width, zero = block.width, splat(0.0)
+    for i in range(start, count):
+        cell, root = ids[block.order[i]], block.values[i]
+        coming = ids[block.order[min(i + 2 * _AHEAD, count - 1)]]
+        prefetch(cells.shift, coming * width)
+        prefetch(cells.shift, (coming + 1) * width - 1)
+        prefetch(cells.counts, coming * 4)
+        counts, shift = at(cells.counts, cell * 4), at(cells.shift, cell * width)
+        row, row_low = at(staged.high, i * staged.stride), at(staged.low, i * staged.stride)
+        near = True
+        for j in range(0, WIDEST, LANES):
+            if j < width:
+                near &= within(load_first(shift, j, width - j), load(row, j) * splat(_FAR))
+        if root > 0 and not near:
+            if i > start and not math.isnan(shift[width - 1]):
+                return i
+            _renew_shift(cells, cell, width, row)
+        counts[SEEN] += 1
+        counts[KEPT] += root > 0
+        if block.weighted and root > 0:
+            counts[LOG_WEIGHT] += 2 * math.log(root)
+        for j in range(0, WIDEST, LANES):
+            if j < width:
+                origin = zero - load_first(shift, j, width - j)
+                value, rest = add(load(row, j), load(row_low, j), origin, zero)
+                if block.weighted:
+                    value, rest = scale(value, rest, splat(root))
+                store(row, j, value)
+                store(row_low, j, rest)
+    return count
+
+
+@routine
+def _add_products(
+    block: Block, start: int, stop: int, ids: Pointer, cells: Targets, staged: Staged
+) -> None:
+    size = packed(block.width, block.width) - block.width
+    for i in range(start, stop):
+        own = ids[block.order[i]] * cells.stride
+        coming = ids[block.order[min(i + _AHEAD, stop - 1)]] * cells.stride
+        row, row_low = at(staged.high, i * staged.stride), at(staged.low, i * staged.stride)
+        for k in range(0, size if block.values[i] > 0 else 0, LANES):
+            prefetch(cells.high, coming + k)
+            prefetch(cells.low, coming + k)
+            (a, b), (a_low, b_low) = pairs(row, k), pairs(row_low, k)
+            value, rest = multiply(a, a_low, b, b_low)
+            value, rest = add(load(cells.high, own + k), load(cells.low, own + k), value, rest)
+            store(cells.high, own + k, value)
+            store(cells.low, own + k, rest)
+
+
+@routine
+def add_rows(
+    block: Block, count: int, ids: Pointer, cells: Targets, faults: Pointer, work: Pointer
+) -> None:
+    """Add the rows block.order[…count], each to the cell that `ids` has at its row."""
+    start, rows = np.int64(0), at(work, PAIRED)
+    staged = Staged(rows, at(rows, _STAGED), round_up(block.width + 1, LANES))
+    read(block, start, count, work, faults)
+    _transpose(block, count, staged)
+    while start < count:
+        stop = _shift_rows(block, start, count, ids, cells, staged)
+        _add_products(block, start, stop, ids, cells, staged)
+        start = stop
+
+
+@kernel
+def scatter(
+    rows: Rows,
+    ids: np.ndarray,
+    span: tuple[int, int],
+    wanted: tuple[int, int],
+    cells: Cells,
+    movable: bool,
+    faults: np.ndarray,
+    work: np.ndarray,
+) -> None:
+    """Add those of the rows in `span` whose cells are `wanted`. `rows.order` is scratch space."""
+    block, targets, count = open_block(rows), open_targets(cells, movable), 0
+    for row in range(*span):
+        block.order[count] = row
+        count += np.uint64(ids[row] - wanted[0]) < np.uint64(wanted[1] - wanted[0])
+        if count == ROWS or (row + 1 == span[1] and count):
+            add_rows(block, count, pointer(ids), targets, pointer(faults), pointer(work))
+            count = 0
