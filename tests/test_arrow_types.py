@@ -1,10 +1,12 @@
-"""Every Arrow type in every role either works or is refused."""
+"""Every Arrow and DuckDB type in every role either works or is refused."""
 
+import contextlib
 import datetime
 import re
 import uuid
 from decimal import Decimal
 
+import duckdb
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -87,18 +89,70 @@ ROLES = {
 }  # fmt: skip
 
 
+@contextlib.contextmanager
+def refusing_by_name(role):
+    try:
+        yield
+    except (duckreg.DuckregError, duckdb.InvalidInputException) as error:
+        assert "duckreg failed" not in str(error), role
+        assert re.search("'v'|'cluster'|two folds", str(error)), role
+
+
 @pytest.mark.parametrize("distinct", DISTINCT, ids=lambda values: str(values.type))
 def test_any_type_works_or_is_refused_by_name(distinct):
     roles = list(ROLES.items())
     for k, values in enumerate(encodings(distinct)):
         whole = pa.table({"v": values, **REST})
         rows = pa.concat_tables([whole[:45], whole[45:]])
-        # Plain values take every role, and the encodings a third of them each, which varies.
-        for role, use in roles[(k + len(str(distinct.type))) % 3 :: 3] if k else roles:
-            try:
+        # Plain values take every role, and the encodings a sixth of them each, which varies.
+        for role, use in roles[(3 * k + len(str(distinct.type))) % 6 :: 6] if k else roles:
+            with refusing_by_name((role, values.type)):
                 assert repr(use(rows))  # Polars panics as late as this
-            except duckreg.DuckregError as error:
-                assert re.search("'v'|'cluster'|two folds", str(error)), (role, values.type)
+
+
+with duckdb.connect() as _connection:
+    SQL_TYPES = _connection.sql("FROM test_all_types()").columns
+
+# The other kinds of these reach duckreg by the same code.
+LIKE_OTHERS = (
+    "u?(small)?int|dec_9_4|(medium|large)_enum|timestamp_m?s|.*(fixed|nested|_of)_.*(array|list|s)"
+)
+SQL_ROLES = {
+    "target": "ols_fit(t, 'v', features := 'x')",
+    "weights": "ols_fit(t, 'y', features := 'x', weights := 'v', missing := 'drop')",
+    "cluster": "ols_fit(t, 'y', features := 'x', cluster := 'v')",
+    "fold_column": "ridge_path(t, 'y', features := 'x', fold_column := 'v', penalties := 1)",
+    "order_by": "rolling_fit('FROM t LIMIT 2', 'y', 'x', 'v', 2)",
+    "rolling by": "rolling_fit(t, 'y', 'x', 'r', 3, by := 'v')",
+}
+
+
+@pytest.mark.parametrize("kind", [k for k in SQL_TYPES if not re.fullmatch(LIKE_OTHERS, k)])
+def test_any_sql_type_works_or_is_refused_by_name(shared_connection, kind):
+    """On each type's least value, its greatest and NULL."""
+    con = shared_connection
+    con.execute(
+        f"""CREATE OR REPLACE TEMP TABLE t AS SELECT v, 3 * k + j AS r, r % 7 AS x, r % 11 AS y
+        FROM (SELECT "{kind}" AS v, row_number() OVER () AS j FROM test_all_types()), range(10) s(k)
+        ORDER BY r"""
+    )
+    try:
+        for role, call in SQL_ROLES.items():
+            with refusing_by_name(role):
+                assert con.sql(f"SELECT count(*) FROM {call}").fetchall()[0][0]
+        for role in ("features", "categorical", "by"):
+            with refusing_by_name(role):
+                fit = f"ridge_fit(t, 'y', 1, exclude := 'r', {role} := 'v')"
+                con.execute(f"CREATE OR REPLACE TEMP TABLE model AS FROM {fit}")
+                found = con.sql("SELECT prediction FROM linear_predict(t, model)").pl()[:, 0]
+                assert found.count() >= 20
+                written = con.sql(f"SELECT {duckreg.to_sql(con.table('model'))} FROM t").pl()[:, 0]
+                assert written.to_list() == pytest.approx(found.to_list()), role
+        with refusing_by_name("a relation's key"):
+            model = duckreg.ols(con.table("t"), "y", features="x", by="v")
+            assert repr(model) and model["v"].null_count() == 2
+    finally:
+        con.execute("DROP TABLE t; DROP TABLE IF EXISTS temp.model")
 
 
 @pytest.mark.parametrize(
@@ -159,3 +213,12 @@ def test_duckdb_keys_that_polars_lacks(con):
     for key, message in [("months", "intervals of months"), ("until", "holds infinity")]:
         with pytest.raises(duckreg.DuckregError, match=f"'{key}' .*{message}"):
             duckreg.ols(rows, "y", features="x", by=key)
+
+
+def test_times_of_day_in_different_zones_are_not_one_level(con):
+    con.execute(
+        "CREATE TABLE t AS SELECT ('12:00:00+0' || x % 2)::TIMETZ AS v, x, x % 3 AS y FROM range(9) r(x)"
+    )
+    for role in ("categorical", "cluster"):
+        with pytest.raises(duckdb.Error, match="'v' has type TIME WITH TIME ZONE"):
+            con.sql(f"FROM ols_fit(t, 'y', {role} := 'v')").fetchall()

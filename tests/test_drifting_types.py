@@ -43,10 +43,10 @@ def coded(values, dictionary, index=None, ordered=False):
 
 
 CATEGORIES = {
-    "enum": lambda c, y: pl.DataFrame({"c": pl.Series(c, dtype=pl.Enum(c)), "y": y}),
-    "pandas": lambda c, y: pd.DataFrame({"c": pd.Categorical(c), "y": y}),
-    "ordered": lambda c, y: pd.DataFrame({"c": pd.Categorical(c, ordered=True), "y": y}),
-    "arrow": lambda c, y: pa.table({"c": coded(c, c, ordered=True), "y": y}),
+    "enum": lambda c, y: pl.DataFrame({"c": pl.Series(c, dtype=pl.Enum(c)), "x": 0, "y": y}),
+    "pandas": lambda c, y: pd.DataFrame({"c": pd.Categorical(c), "x": 0, "y": y}),
+    "ordered": lambda c, y: pd.DataFrame({"c": pd.Categorical(c, ordered=True), "x": 0, "y": y}),
+    "arrow": lambda c, y: pa.table({"c": coded(c, c, ordered=True), "x": [0] * len(c), "y": y}),
 }
 
 
@@ -54,9 +54,11 @@ CATEGORIES = {
 @pytest.mark.parametrize("second", CATEGORIES)
 def test_dictionaries_that_change(first, second):
     parts = [CATEGORIES[first](["a", "b"], [0, 1]), CATEGORIES[second](["a", "c"], [0, 3])]
-    result = duckreg.ols(added(parts), "y")
+    result = duckreg.ols(added(parts, features="c"), "y")
     assert result["term"].to_list() == ["(intercept)", "c=a", "c=b", "c=c"]
     assert_allclose(estimates(result), [0, 0, 1, 3], atol=1e-12)
+    keyed = duckreg.ols_summary(added(parts, by="c", features="x"), "y")
+    assert keyed.select(pl.col("c").cast(str), "n_obs").rows() == [("a", 2), ("b", 1), ("c", 1)]
 
 
 @pytest.mark.parametrize("levels", ["abc", (1, 2, 3)])
@@ -83,7 +85,7 @@ def test_dask_categories_and_arrow_streams(levels, options):
 )
 def test_declared_orders_merge(first, second, order):
     parts = [CATEGORIES["enum"](levels, range(len(levels))) for levels in (first, second)]
-    assert duckreg.ols(added(parts), "y")["level"].to_list()[1:] == order
+    assert duckreg.ols(added(parts, features="c"), "y")["level"].to_list()[1:] == order
 
 
 def test_small_dictionaries_that_unite_past_their_index_and_hold_null():
@@ -206,6 +208,21 @@ def test_parts_of_any_types_equal_the_whole(seed):
     assert_same_values(
         duckreg.ols(added(parts, **options), "y"), duckreg.ols(whole, "y", **options)
     )
+
+
+def test_threads_that_meet_different_levels_equal_one_scan(con):
+    """A row group has 122,880 rows, so each thread meets its own levels, keys and gaps."""
+    con.execute(
+        """SET threads = 3; CREATE TABLE t AS SELECT r // 100_000 AS part,
+        ['n', 'e', 's', 'w', NULL][part + 1 + r % 2]::ENUM('n', 'e', 's', 'w') AS c,
+        if(part = 0, NULL, r % 7 / 4)::DECIMAL(9, 2) AS x, (r % 3 / 2)::DECIMAL(4, 1) AS w,
+        (part + r % 5 + r % 7)::FLOAT AS y FROM range(370_000) s(r)"""
+    )
+    whole = con.table("t").pl().cast({"c": pl.String}).cast({"c": pl.Enum(list("nesw"))})
+    for role, name in [("features", "x"), ("categorical", "part"), ("by", "part")]:
+        call = f"ridge_fit(t, 'y', 1e4, weights := 'w', missing := 'impute', {role} := '{name}')"
+        expected = duckreg.ridge(whole, "y", 1e4, weights="w", missing="impute", **{role: name})
+        assert_same(con.sql(f"FROM {call}").pl(), expected)
 
 
 @pytest.mark.parametrize("order", [1, -1])

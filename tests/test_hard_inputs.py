@@ -3,6 +3,7 @@
 import datetime
 from decimal import Decimal
 
+import duckdb
 import numpy as np
 import polars as pl
 import pyarrow as pa
@@ -344,7 +345,9 @@ def test_decimal_weights_are_their_values(front):
     for name, values in [("ridge", [50]), ("ols_summary", [])]:
         fit = getattr(front, name)
         options = {"weights": "w", "features": ["a", "b", "w"]}
-        assert_same(fit(exact, "y", *values, **options), fit(frame, "y", *values, **options))
+        expected = fit(frame, "y", *values, **options)
+        for missing in ({}, {"missing": "drop"}):
+            assert_same(fit(exact, "y", *values, **options, **missing), expected)
 
 
 def test_categorical_columns_join_the_features(front):
@@ -398,6 +401,18 @@ def test_rows_without_a_target_or_a_weight_are_not_lost(front):
                     front.ols(source, "y", **options, **more)
             else:
                 assert front.ols(source, "y", **options, **more)["n_obs"][0] == 140
+
+
+def test_the_threads_of_either_route_count_lost_rows_alike(con):
+    con.execute(
+        """SET threads = 3; CREATE TABLE t AS SELECT if(r % 10 < 3, r, NULL) AS a, sqrt(a) AS b,
+        r % 7 AS y, (r % 10 < 6)::INT AS half, (r % 10 < 7)::INT AS more FROM range(370_000) s(r)"""
+    )
+    call = "SELECT n_obs FROM ols_summary(t, 'y', features := ['a', 'b'], weights := {})".format
+    assert con.sql(call("'half'")).fetchall() == [(111_000,)]
+    for weights, message in [("'more'", "148,000 of 259,000"), ("NULL", "259,000 of 370,000")]:
+        with pytest.raises(duckdb.Error, match=f"drop {message} rows"):
+            con.sql(call(weights)).fetchall()
 
 
 def test_moments_lose_most_rows_only_if_asked(tmp_path):

@@ -2,12 +2,14 @@
 
 import datetime
 import itertools
+import random
 from decimal import Decimal
 
 import duckdb
 import polars as pl
 import pyarrow as pa
 import pytest
+from helpers import SqlFront
 
 import duckreg
 
@@ -39,6 +41,11 @@ def outcome(compute):
 def in_sql(connection, rows, expression):
     relation = connection.from_arrow(rows) if isinstance(rows, pa.Table) else rows
     return outcome(lambda: [value for (value,) in relation.project(expression).fetchall()])
+
+
+def in_duckdb(connection, rows, model):
+    connection.register("new_rows", rows).register("stored", model.to_arrow())
+    return in_sql(connection, connection.sql("FROM linear_predict(new_rows, stored)"), "prediction")
 
 
 def rows_of(values):
@@ -88,7 +95,8 @@ DAY, NOON = datetime.datetime(2024, 3, 1), datetime.datetime(2024, 3, 1, 12, 0, 
 def test_a_type_matches_by_value_or_is_refused(front, plain, fitted, given, expected, role):
     model, rows = model_of(pa.array(fitted), role), rows_of(given)
     assert outcome(lambda: front.predict(pl.DataFrame(rows), model)["prediction"]) == expected
-    assert in_sql(plain, rows, duckreg.to_sql(model)) == expected
+    if isinstance(front, SqlFront):  # once is enough
+        assert in_sql(plain, rows, duckreg.to_sql(model)) == expected
 
 
 def test_a_refusal_names_both_types(front):
@@ -113,14 +121,17 @@ SAMPLES = [
 
 
 @pytest.mark.parametrize("fitted", SAMPLES, ids=lambda values: str(values.type))
-def test_predict_equals_to_sql_for_any_pair_of_types(plain, fitted):
+def test_predict_equals_to_sql_for_any_pair_of_types(plain, sql, fitted):
     roles = itertools.cycle(["categorical", "by"])
     models = {role: model_of(fitted, role) for role in ("categorical", "by")}
     written = {role: duckreg.to_sql(model) for role, model in models.items()}
+    other = random.Random(str(fitted.type)).choice(SAMPLES)
     for given, role in zip([fitted, *SAMPLES, fitted], roles, strict=False):
         rows = rows_of(pa.concat_arrays([given, pa.nulls(1, given.type)]))
         found = outcome(lambda: duckreg.predict(rows, models[role])["prediction"])  # noqa: B023
         assert found == in_sql(plain, rows, written[role]), (given.type, role)
+        if given is fitted or given is other:
+            assert found == in_duckdb(sql.connection, rows, models[role]), (given.type, role)
         if given is fitted:
             assert found == [*range(10, 10 * len(fitted) + 1, 10), None]
 

@@ -134,9 +134,9 @@ def test_levels_that_look_the_same(front, twins):
     ("content", "message"),
     [
         ("x;y\n1;1,5\n2;2,5\n", "'y' has type VARCHAR, with values such as '1,5', '2,5'"),
-        ("x,y\n1,1.5\n2,NA\n3,4\n", "with values such as 'NA'"),
+        ("x,y\n1,1.5\n2,high\n3,4\n", "with values such as 'high'"),
         ("x,y\n", "The source has no rows"),
-        ("Sales report,\nx,y\n1,2\n2,5\n", "its header comes first"),
+        ("Sales report,\nx,y\n1,2\n2,5\n", "If a title comes before the header"),
     ],
 )
 def test_files_as_people_save_them(sql, tmp_path, content, message):

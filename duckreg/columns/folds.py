@@ -79,9 +79,7 @@ class Dealer:
                 self._slot_hashes[levels.slots] = [zlib.crc32(repr(s).encode()) for s in spelt]
         hashes = np.empty(chunk.size, np.int64)
         seed, divisors = encoder.layout.seed, encoder.numbers.divisors
-        if (
-            divisors == PER_SECOND["ns"]
-        ).any():  # too many digits to become seconds in one rounding
+        if PER_SECOND["ns"] in divisors:  # too many digits to become seconds in one rounding
             buffers, divisors = encoder.numbers.read_in_microseconds(chunk.batch)
             chunk = replace(chunk, buffers=buffers)
 

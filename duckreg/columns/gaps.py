@@ -29,7 +29,7 @@ class Gaps:
     def require_half(self, layout: Layout, kept: int, dropped: int) -> None:
         """Refuse to lose over half the rows that have a target."""
         untargeted = 0 if layout.target is None else self.by_column.get(layout.target, 0)
-        lost = min(dropped - self.weightless, sum(self.by_column.values())) - untargeted
+        lost = dropped - self.weightless - untargeted
         if lost > kept:
             raise DuckregError(
                 f"Missing values would drop {lost:,} of {lost + kept:,} rows, which is over half. "

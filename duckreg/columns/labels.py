@@ -3,6 +3,7 @@
 import polars as pl
 import pyarrow as pa
 
+from duckreg.columns.types import arrow_kind
 from duckreg.columns.values import as_series, decoded, plain, unusable, within_years
 
 # Polars has no text form for these, or one that drops digits.
@@ -14,10 +15,9 @@ _SPELT_BY_DUCKDB = (
 
 def labels(array: pa.Array, name: str) -> list[str | None]:
     array = decoded(plain(array, name))
-    dated = pa.types.is_date(array.type) or pa.types.is_timestamp(array.type)
     if any(is_odd(array.type) for is_odd in _SPELT_BY_DUCKDB):
         return _by_duckdb(array, name)
-    if dated and not within_years(array, 1, 9999):
+    if arrow_kind(array.type).temporal and not within_years(array, 1, 9999):
         near = [within_years(array[k : k + 1], 1, 9999) for k in range(len(array))]
         ours = iter(labels(array.filter(near), name))
         theirs = _by_duckdb(array, name)

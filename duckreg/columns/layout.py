@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from duckreg.columns.guards import no_such_column, not_numbers, stored_as_text
 from duckreg.columns.types import Column, Kind
+from duckreg.columns.values import unusable
 from duckreg.errors import DuckregError, listing, suggestion
 from duckreg.limits import MAX_FEATURES
 from duckreg.quoting import fold_case
@@ -158,6 +159,12 @@ def require_number(column: Column, role: str, text: pa.Array | None = None) -> N
     raise DuckregError(message)
 
 
+def require_distinct_values(column: Column) -> None:
+    """A time of day reaches Arrow without its zone, which would join values that differ."""
+    if column.type_name == "TIME WITH TIME ZONE":
+        raise unusable(column.name, column.type_name)
+
+
 def plan_layout(request: Request, columns: Mapping[str, Column]) -> Layout:
     """`request` must have been resolved."""
     options, job = request.options, request.function.job
@@ -180,6 +187,8 @@ def plan_layout(request: Request, columns: Mapping[str, Column]) -> Layout:
             )
     categories = {c.name for c in others if not c.kind.numeric}.union(options.categorical)
     keys = (*categories, *options.by, *filter(None, [options.fold_column]))
+    for name in (*keys, *options.cluster):
+        require_distinct_values(columns[name])
     return Layout(
         target=options.target,
         features=features,

@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from duckreg.columns.types import arrow_kind
 from duckreg.errors import listing
 
 # Python and DuckDB both run these patterns.
@@ -123,8 +124,8 @@ def _is_instant(kind: pa.DataType) -> bool:
     return bool(pa.types.is_timestamp(kind) and kind.tz)
 
 
-def _is_timestamp(kind: pa.DataType) -> bool:
-    return bool(pa.types.is_date(kind) or pa.types.is_timestamp(kind))
+def _is_fine_instant(kind: pa.DataType) -> bool:
+    return _is_instant(kind) and kind.unit == "ns"
 
 
 def _is_interval(kind: pa.DataType) -> bool:
@@ -144,7 +145,7 @@ _DOUBLE = Family(pa.types.is_float64, _read_double, "DOUBLE", *_cast("DOUBLE"))
 
 # A type belongs to the first family that has it.
 FAMILIES = (
-    Family(pa.types.is_nested, _read_nested, r"(?s:.*\]|(STRUCT|MAP|TUPLE)\(.*)", _AS_TEXT),
+    Family(pa.types.is_nested, _read_nested, r"(?s:.*\]|(STRUCT|MAP)\(.*)", _AS_TEXT),
     _BOOLEAN,
     Family(
         pa.types.is_integer, _read_integer, "U?((TINY|SMALL|BIG)INT|INTEGER)", *_cast("HUGEINT")
@@ -157,9 +158,10 @@ FAMILIES = (
     ),
     Family(pa.types.is_float32, _read_float, "FLOAT", *_cast("DOUBLE")),
     _DOUBLE,
-    Family(_is_instant, _read_instant, "TIMESTAMP( WITH TIME ZONE|TZ_NS)", *_cast("TIMESTAMPTZ")),
+    Family(_is_fine_instant, _read_instant, "TIMESTAMPTZ_NS", *_cast("TIMESTAMPTZ_NS")),
+    Family(_is_instant, _read_instant, "TIMESTAMP WITH TIME ZONE", *_cast("TIMESTAMPTZ")),
     Family(
-        _is_timestamp,
+        lambda kind: arrow_kind(kind).temporal,
         _read_timestamp,
         "DATE|TIMESTAMP(_[A-Z]+)?",
         f"regexp_replace({_AS_TEXT}, ' 00:00:00$', '')",
@@ -168,6 +170,9 @@ FAMILIES = (
     Family(_is_interval, _read_interval, "INTERVAL", *_cast("INTERVAL")),
     TEXT,
 )
+
+# These reach Arrow as something else, such as bytes, so SQL cannot spell their labels.
+UNSPELT_SQL_TYPES = r"(?s:(BIT|BIGNUM|TIME WITH TIME ZONE|GEOMETRY.*|TUPLE\(.*\))(\[[0-9]*\])*)"
 
 
 def family_of(kind: pa.DataType) -> Family:

@@ -69,6 +69,11 @@ def storage(kind: pa.DataType, type_name: str = "") -> Storage | None:
     return Storage(arrow.INT8) if isinstance(kind, pa.Bool8Type) else None
 
 
+def is_scaled(kind: pa.DataType) -> bool:
+    """Whether what is stored is a multiple of the number, as for most decimals."""
+    return (way := storage(kind)) is not None and way.divisor != 1
+
+
 def value_type(kind: pa.DataType) -> pa.DataType:
     """The type behind any dictionary or run-end encoding."""
     encoded = pa.types.is_dictionary(kind) or pa.types.is_run_end_encoded(kind)

@@ -144,6 +144,8 @@ def as_series(array: pa.Array, name: str = "") -> pl.Series:
     if not suits_polars(values.type):
         raise unusable(name, values.type)
     series = pl.Series(name, values)
+    if series.null_count() > values.null_count:  # as for the time 24:00
+        raise unusable(name, values.type)
     if series.dtype == pl.String and pa.types.is_dictionary(array.type):
         if not array.type.ordered:
             return series.cast(pl.Categorical)

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from duckreg.columns.labels import labels
 from duckreg.columns.matching import read_decimal
-from duckreg.columns.types import PER_SECOND
+from duckreg.columns.types import PER_SECOND, Kind, arrow_kind
 from duckreg.columns.values import decoded, plain, sort_order, takeable
 from duckreg.errors import DuckregError
 
@@ -19,11 +19,6 @@ def clash(name: str, first: object, second: object) -> DuckregError:
         f"Column {name!r} has type {first} in some rows and {second} in others, and their values "
         "cannot be matched. Cast it to one type."
     )
-
-
-def _is_number(kind: pa.DataType) -> bool:
-    tests = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_boolean)
-    return any(test(kind) for test in tests)
 
 
 def _common_number(kinds: Sequence[pa.DataType]) -> pa.DataType:
@@ -47,9 +42,9 @@ def _common_time(kinds: Sequence[pa.DataType]) -> pa.DataType | None:
 
 def _common_type(first: pa.DataType, second: pa.DataType) -> pa.DataType | None:
     kinds = first, second
-    if all(map(_is_number, kinds)):
+    if all(arrow_kind(kind) == Kind.NUMBER for kind in kinds):
         return _common_number(kinds)
-    if all(pa.types.is_date(kind) or pa.types.is_timestamp(kind) for kind in kinds):
+    if all(arrow_kind(kind).temporal for kind in kinds):
         return _common_time(kinds)
     try:
         schemas = [pa.schema({"value": kind}) for kind in kinds]

@@ -11,7 +11,7 @@ from duckreg.columns import matching
 from duckreg.columns.encoder import infinity_error
 from duckreg.columns.keys import PairIndex, ValueIndex, translate
 from duckreg.columns.labels import labels
-from duckreg.columns.layout import Names, require_number
+from duckreg.columns.layout import Names, require_distinct_values, require_number
 from duckreg.columns.numbers import Numbers
 from duckreg.columns.types import Column, Kind, arrow_kind
 from duckreg.columns.values import without_nan
@@ -65,6 +65,7 @@ class Matcher:
     """Finds a column's values among a model's labels. NULL comes after them, then a stranger."""
 
     def __init__(self, known: Labels, column: Column, runtime: Runtime) -> None:
+        require_distinct_values(column)
         self._known, self._column, self._runtime = known, column, runtime
         self._type: pa.DataType | None = None
         self._places: dict[matching.Family, dict[str, int] | None] = {}

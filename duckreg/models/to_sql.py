@@ -79,13 +79,26 @@ def _look_up(name: str, known: Labels, family: matching.Family, places: dict[str
     return f"coalesce({place}, {_stranger(name, known, family)})"
 
 
+def _unspelt(name: str) -> str:
+    """The branch for values whose labels are not their text. Arrow's 128 bits are signed."""
+    column = identifier(name)
+    kind = f"typeof({column})"
+    too_large = f"{kind} = 'UHUGEINT' AND TRY_CAST({column} AS HUGEINT) IS NULL"
+    message = (
+        f"Column {name!r} has type ",
+        ", which only predict can match. Cast it to text, and fit again.",
+    )
+    unspelt = _matches(kind, matching.UNSPELT_SQL_TYPES)
+    return f"WHEN {unspelt} OR {too_large} THEN {_error(message, kind)}"
+
+
 def _place(name: str, known: Labels, missing: str) -> str:
     """From 1: the column's place among the labels; then come a gap and a stranger.
 
     The column's type is not known here, so there is a branch for each family. DuckDB keeps one.
     """
     kind = f"typeof({identifier(name)})"
-    branches, refused = [f"WHEN {missing} THEN {len(known) + 1}"], []
+    branches, refused = [f"WHEN {missing} THEN {len(known) + 1}", _unspelt(name)], []
     for family in matching.FAMILIES:
         places = matching.places(known, family)
         if places is None:

@@ -59,7 +59,8 @@ class Options:
     missing: str = _option(
         "drop",
         values.choice("drop", "impute", "error"),
-        "What NULL and NaN do: 'drop' the row, 'impute' the mean or an own level, or 'error'.",
+        "What NULL and NaN do: 'drop' the row, 'impute' the mean or an own level, or 'error'. "
+        "Unless it is given, dropping over half the rows is refused.",
     )
     penalty_factors: dict[str, float] | None = _option(
         None, values.factors, "A map from feature to a multiplier of its penalty; 0 frees it."

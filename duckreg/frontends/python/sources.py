@@ -136,7 +136,7 @@ class PolarsSource(Source):
         """Replace selectors and expressions among the arguments by the names that they produce."""
         added: list[pl.Expr] = []
         for option in ("features", "exclude", "categorical"):
-            items = _listed(arguments.get(option))
+            items = listed(arguments.get(option))
             if any(isinstance(item, pl.Expr) for item in items):
                 arguments[option] = [
                     n for item in items for n in self._names_of(item, option, arguments)
@@ -166,7 +166,7 @@ class PolarsSource(Source):
             names = self.frame.lazy().select(item).collect_schema().names()
         except pl.exceptions.PolarsError as error:
             raise DuckregError(f"{option}: {error}") from None
-        taken = [name for role in ROLES for name in _listed(arguments.get(role)) if name in names]
+        taken = [name for role in ROLES for name in listed(arguments.get(role)) if name in names]
         if taken and not item.meta.is_column_selection():
             raise DuckregError(
                 f"An expression would replace {listing(taken)}, which is in use. Use .alias()."
@@ -176,7 +176,7 @@ class PolarsSource(Source):
         return [name for name in names if name not in spared]
 
 
-def _listed(value: Any) -> Sequence[Any]:
+def listed(value: Any) -> Sequence[Any]:
     return value if isinstance(value, list | tuple) else [value]
 
 

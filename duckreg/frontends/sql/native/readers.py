@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from duckreg.columns.encoder import infinity_error
+from duckreg.columns.types import is_scaled
 from duckreg.frontends.sql.feeding import BATCH_VALUES, Feeding, Lane
 from duckreg.frontends.sql.native import exchange
 from duckreg.frontends.sql.native.capi import VECTOR, TypeId, destroy, duckdb, words
@@ -162,7 +163,11 @@ def start_lane(feeding: Feeding, fields: dict[str, Field]) -> SummingLane | Copy
     own, sources = feeding.job.sibling(), None
     if isinstance(own, FitJob) and not own.keeps_rows:
         layout = own.layout
-        if not (layout.categories or layout.by or layout.fold_column):
+        # Only an encoder counts the rows of weight 0 for `guards_loss`, or rescales the weights.
+        encodes_weights = layout.weights is not None and (
+            layout.guards_loss or is_scaled(fields[layout.weights].arrow_type)
+        )
+        if not (layout.categories or layout.by or layout.fold_column or encodes_weights):
             sources = in_place(fields, (layout.weights, *layout.numbers))
     if sources is None:
         return CopyingLane(feeding, own, fields)
