@@ -17,7 +17,6 @@ import duckreg
 from duckreg.frontends.sql.native import extension
 from duckreg.request.functions import FUNCTIONS
 
-
 ENDLESS = "SELECT range AS x, random() AS y FROM range(1000000000000)"
 PRELUDE = f"""
 import gc, os, signal, threading, time
@@ -39,7 +38,7 @@ def in_new_process(script, tmp_path, prelude=PRELUDE, **environment):
         timeout=180,
         env=os.environ | environment,
     )
-    assert (done.returncode, done.stderr) == (0, "")
+    assert (done.returncode, done.stderr) == (0, ""), done.stderr
     return done.stdout.split()
 
 

@@ -20,7 +20,7 @@ TIMES = ["DATE", "TIMESTAMP", "TIMESTAMP_S", "TIMESTAMP_MS", "TIMESTAMP_NS", "TI
 VALUES = [
     *(f"k::{kind}" for kind in TYPES),
     *(f"(DATE '2020-01-01' + k::INT)::{kind}" for kind in TIMES),
-    "'level ' || k", "repeat('a long level ', 2) || k", "['z', 'y', 'x', 'w'][k + 1]::ENUM('z', 'y', 'x', 'w')",
+    "'level ' || k", "repeat('a long level ', 2) || k", "['z', 'y', 'x', 'w'][k + 1]::ENUM('w', 'x', 'y', 'z')",
     "TIME '01:00' + INTERVAL (k) HOUR", "INTERVAL (k) DAY", "('b' || k)::BLOB", "[k, 1]", "{'a': k}",
     "('00000000-0000-0000-0000-00000000000' || k)::UUID",
 ]  # fmt: skip
@@ -80,10 +80,10 @@ def test_every_form_of_vector(native, lanes, form, features):
     rows = native.sql(FORMS[form]).pl()
     expected = duckreg.ridge(rows, "y", 1, features=features, missing="impute")
     fit = "FROM ridge_fit(?, 'y', 1, ?, missing := 'impute')"
-    assert_same(native.execute(fit, [FORMS[form], features]).pl(), expected)
+    assert_same(native.sql(fit, params=[FORMS[form], features]).pl(), expected)
     assert lanes == {"CopyingLane" if "c" in features else "SummingLane"}
     native.register("model", expected.to_arrow())
-    found = native.execute("FROM linear_predict(?, model)", [FORMS[form]]).pl()
+    found = native.sql("FROM linear_predict(?, model)", params=[FORMS[form]]).pl()
     assert_same(found, duckreg.predict(found.drop("prediction"), expected))
 
 
@@ -109,7 +109,9 @@ def test_any_number_of_threads(native, large, threads):
     for model in list(calls.values())[:2]:
         native.register("model", model.to_arrow())
         assert_same(native.sql("FROM linear_predict(t, model)").pl(), frame.regreg.predict(model))
-        assert_same(native.sql("FROM linear_score(t, 'y', model)").pl(), frame.regreg.score("y", model))
+        assert_same(
+            native.sql("FROM linear_score(t, 'y', model)").pl(), frame.regreg.score("y", model)
+        )
     assert_same(duckreg.corr_matrix(native.table("t")), calls["corr_matrix(t)"])
 
 
@@ -120,13 +122,19 @@ def test_failures_in_mid_scan_and_early_ends(native, threads):
         CREATE TABLE numbers AS FROM ols_fit(t, 'y', 'x'); CREATE TABLE levels AS FROM ols_fit(t, 'y')""")
     for spoilt, message in [("'inf'::DOUBLE", "infinity"), ("error('theirs')", "theirs")]:
         source = f"SELECT * REPLACE (if(x = 500000, {spoilt}, x) AS x) FROM t"
-        for call in ("ols_fit(?, 'y', 'x')", "ols_fit(?, 'y')", "linear_predict(?, numbers)", "linear_predict(?, levels)"):
+        for call in (
+            "ols_fit(?, 'y', 'x')",
+            "ols_fit(?, 'y')",
+            "linear_predict(?, numbers)",
+            "linear_predict(?, levels)",
+        ):
             with pytest.raises(duckdb.Error, match=message):
                 native.execute(f"FROM {call}", [source]).fetchall()
     for model in ("numbers", "levels"):
         first = native.sql(f"SELECT prediction FROM linear_predict(t, {model}) LIMIT 3")
         assert_allclose(np.ravel(first.fetchall()), [0, 2, 4], atol=1e-8)
         assert native.execute(f"FROM linear_predict(t, {model})").fetchone()[0] == 0
+        native.abort()
     assert native.sql("SELECT max(n_obs) FROM ols_fit(t, 'y')").fetchall() == [(900000,)]
     assert not any(entry.call for entry in running.entries.values() if entry.source == "t")
 
@@ -134,7 +142,9 @@ def test_failures_in_mid_scan_and_early_ends(native, threads):
 def test_many_calls_in_one_query_share_the_tickets(native):
     native.execute("""CREATE TABLE t0 AS SELECT range::DOUBLE AS x, x + 1 AS y FROM range(9000);
         CREATE TABLE model AS FROM ols_fit(t0, 'y')""")
-    steps = (f"t{k + 1} AS (SELECT prediction AS x FROM linear_predict(t{k}, model))" for k in range(11))
+    steps = (
+        f"t{k + 1} AS (SELECT prediction AS x FROM linear_predict(t{k}, model))" for k in range(11)
+    )
     found = native.sql(f"WITH {', '.join(steps)} FROM t11").pl()
     assert_allclose(found["x"], np.arange(9000) + 11, atol=1e-8)
 
@@ -145,7 +155,7 @@ def test_interrupts_and_closing_in_mid_scan(tmp_path):
         con.execute("CREATE TABLE model AS FROM ols_fit('SELECT range AS x, range AS y FROM range(9)', 'y')")
         many = " UNION ALL ".join([ENDLESS] * 4)
         text = "SELECT *, 'c' || x % 3 AS c FROM (" + many + ")"
-        con.execute("FROM ols_fit(?, 'y')", [text + " LIMIT 9"]), con.sql("FROM linear_predict('SELECT 1 AS x', model)").pl()
+        con.execute("FROM ols_fit(?, 'y')", [text + " LIMIT 9"]).fetchall(), con.sql("FROM linear_predict('SELECT 1 AS x', model)").pl()
         for query, source in [("FROM ols_fit(?, 'y')", many), ("FROM ols_fit(?, 'y')", text), ("SELECT sum(prediction) FROM linear_predict(?, model)", many)]:
             for delay in (0.1, 0.2):
                 threading.Timer(delay, con.interrupt).start()
@@ -169,21 +179,29 @@ def test_a_program_that_does_not_use_duckreg(tmp_path):
         import duckreg
         native = "SELECT count(*) FROM duckdb_functions() WHERE function_name = '__duckreg_feed' AND function_type = 'aggregate'"
         with ThreadPoolExecutor(8) as pool:
-            print(*set(pool.map(lambda _: duckdb.connect().sql(native).fetchone()[0], range(16))))
+            print(*set(pool.map(lambda _: duckdb.connect().sql(native).fetchall()[0][0], range(16))))
         path = {str(tmp_path / "db")!r}
         with duckdb.connect(path) as con:
             con.execute("CREATE TABLE t AS SELECT range AS x, 2 * x AS y FROM range(9)")
         print(any(name in sys.modules for name in ("torch", "numba")))
         fit = "SELECT round(max(estimate)) FROM ols_fit(t, 'y')"
         with duckreg.register(duckdb.connect(path)) as con:
-            print(con.sql(fit).fetchone()[0])
-        other = f"import duckdb; print(duckdb.connect({{path!r}}).sql('SELECT count(*) FROM t').fetchone()[0])"
+            print(con.sql(fit).fetchall()[0][0])
+        other = f"import duckdb; print(duckdb.connect({{path!r}}).sql('SELECT count(*) FROM t').fetchall()[0][0])"
         print(subprocess.run([sys.executable, "-c", other], capture_output=True, text=True).stdout)
         duckreg.register(before).execute(f"ATTACH '{{path}}' AS d; USE d")
-        print(before.sql(native).fetchone()[0], before.sql(fit).fetchone()[0])
+        print(before.sql(native).fetchall()[0][0], before.sql(fit).fetchall()[0][0])
         print(round(duckreg.ols(before.table("t"), "y")["estimate"][1]))
     """
-    assert in_new_process(script, tmp_path, prelude="") == ["1", "False", "2.0", "9", "0", "2.0", "2"]
+    assert in_new_process(script, tmp_path, prelude="") == [
+        "1",
+        "False",
+        "2.0",
+        "9",
+        "0",
+        "2.0",
+        "2",
+    ]
 
 
 def test_a_forked_child_fits_and_keeps_its_ctrl_c(tmp_path):

@@ -10,7 +10,7 @@ from duckreg.columns.gaps import Gaps
 from duckreg.columns.keys import KeyIndex, TooManyKeys, ValueIndex
 from duckreg.columns.layout import Layout
 from duckreg.columns.levels import LevelIndex, Levels
-from duckreg.columns.numbers import Buffers, Numbers, count_weightless
+from duckreg.columns.numbers import Buffers, Numbers
 from duckreg.columns.types import Column
 from duckreg.columns.values import is_missing, without_nan
 from duckreg.errors import DuckregError
@@ -53,7 +53,6 @@ class Encoder:
         self.numbers = Numbers((layout.weights, *layout.numbers), columns, weighted=True)
         self.slots = layout.width + layout.imputed
         self.gaps = Gaps()
-        self._weights = None if layout.weights is None else columns[layout.weights]
         self._keys = KeyIndex(layout.by, runtime, layout.enums, MAX_GROUPS) if layout.by else None
         self._levels = [
             LevelIndex(name, name in layout.enums, name in layout.guarded, runtime)
@@ -124,12 +123,10 @@ class Encoder:
             chunk.skip = np.logical_or.reduce(list(absent.values()))
             if first_look:
                 self.count_gaps({name: int(rows.sum()) for name, rows in absent.items()})
-        if first_look and layout.guards_loss and self._weights is not None:
-            self.gaps.weightless += count_weightless(batch, self._weights, layout.target)
         return chunk
 
     def new_faults(self) -> np.ndarray:
-        return np.zeros((3, self.layout.width), np.int64)
+        return np.zeros((block.FAULTS, self.layout.width), np.int64)
 
     def report(self, faults: np.ndarray) -> None:
         """Raise what a kernel has tallied, or keep its count of gaps."""
@@ -140,7 +137,8 @@ class Encoder:
             raise DuckregError(f"weights must not be negative, but {names[0]!r} has such a value.")
         if faults[block.INFINITE].any():
             raise infinity_error(names[int(faults[block.INFINITE].argmax())])
-        gaps = faults[block.MISSING]
+        gaps, weightless = faults[block.MISSING], faults[block.WEIGHTLESS]
+        self.gaps.weightless += int(weightless[0] + weightless[-1] * bool(self.layout.target))
         self.count_gaps({names[j]: int(gaps[j]) for j in np.flatnonzero(gaps)})
 
     def count_gaps(self, gaps: Mapping[str, int]) -> None:

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from duckreg.columns.types import Column, Kind, Storage, arrow_kind, storage, value_type
-from duckreg.columns.values import decoded, is_missing, takeable, ticks
+from duckreg.columns.values import decoded, takeable, ticks
 from duckreg.columns.widening import clash
 from duckreg.kernels import arrow
 
@@ -118,21 +118,6 @@ class Numbers:
         address = _capsule_address(capsule, b"arrow_array")
         arrow.describe(address, self._positions, codes, columns)
         return Buffers(columns, capsule)
-
-
-def count_weightless(batch: pa.RecordBatch, weights: Column, target: str | None) -> int:
-    """Rows of weight 0, and those that lack both weight and target."""
-    array = _readable(batch.column(weights.name), weights)
-    if array.type == pa.null():
-        array = pa.nulls(len(array), pa.float64())
-    elif not pa.types.is_floating(array.type):
-        array = _stored_integers(array)
-    zero = pa.scalar(0, array.type)
-    if pc.greater(array, zero).true_count == len(array):
-        return 0
-    lacking = is_missing(array, weights.name)
-    both = target is not None and lacking.any() and lacking & is_missing(batch[target], target)
-    return pc.equal(array, zero).true_count + int(np.sum(both))
 
 
 def _holds(column: Column, kind: pa.DataType) -> bool:

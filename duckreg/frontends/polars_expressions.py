@@ -7,7 +7,6 @@ import polars as pl
 
 from duckreg.errors import DuckregError
 from duckreg.frontends.python.api import public_function
-from duckreg.frontends.python.sources import listed
 from duckreg.request import values
 from duckreg.request.functions import FUNCTIONS
 from duckreg.request.parse import parse
@@ -27,7 +26,7 @@ def _column(value: Input) -> pl.Expr:
 
 
 def _columns(option: str, *given: Any) -> list[pl.Expr]:
-    items = [item for value in given for item in listed(value)]
+    items = [item for value in given for item in values.listed(value)]
     for item in items:
         if item is not None and not isinstance(item, str | pl.Expr):
             values.refuse(option, "names, expressions or selectors", item)

@@ -80,7 +80,7 @@ class FitJob(Job):
     def _summary(self, last: bool) -> Summary:
         parts, self._parts = self._parts, []
         alone = self._scan is None and self._store is None and not self._held.rows
-        if alone and len(parts) == 1 and not parts[0].undealt and parts[0].divisors[0] == 1:
+        if alone and len(parts) == 1 and not parts[0].undealt:
             return parts[0]
         scan = self.scan()
         for part in parts:

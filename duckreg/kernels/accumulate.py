@@ -23,7 +23,7 @@ from duckreg.kernels.block import (
     slots_of,
 )
 from duckreg.kernels.double_double import add, add_into, packed, product
-from duckreg.kernels.jit import Pointer, kernel, routine
+from duckreg.kernels.jit import ZERO, Pointer, kernel, routine
 from duckreg.kernels.simd import LANES, at, load, pointer, splat, store
 
 # Columns of a cell's counts. The weights' logarithms are part of the likelihood.
@@ -73,7 +73,7 @@ def _add_slots(block: Block, count: int, row: Pointer, high: Pointer, low: Point
         slots, root = slots_of(block, i), splat(block.values[i])
         weight, weight_low = product(block.values[i], block.values[i])
         for k in range(block.slot_counts[i]):
-            first = packed(slots[k], np.int64(0))  # type: ignore[arg-type]
+            first = packed(slots[k], ZERO)
             for j in range(0, block.width, LANES):
                 part, part_low = product(load(row, j), root)
                 part, part_low = add(load(high, first + j), load(low, first + j), part, part_low)
@@ -104,18 +104,18 @@ def _add_gaps(block: Block, count: int, gaps: Pointer) -> None:
 @routine
 def _try_plain(
     block: Block, start: int, stop: int, shift: Pointer, faults: Pointer, tiles: Pointer
-) -> tuple[int, float]:
-    """Sum a run into `tiles`. Returns the rows kept, -1 on meeting a slot, and their log weight."""
+) -> tuple[int, float, int]:
+    """Sum a run into `tiles`: the rows kept (-1 on meeting a slot), their log weight, its end."""
     kept, logs = 0, 0.0
     for first in range(start, stop, ROWS):
         count = min(ROWS, stop - first)
         anchor(block, first, count, shift)
         more, sparse = pack(block, first, count, shift, faults)
         if sparse:
-            return -1, 0.0
+            return -1, 0.0, first + count
         kept, logs = kept + more, logs + log_weight(block, count)
         gram.add_plain(block, first, count, tiles)
-    return kept, logs
+    return kept, logs, stop
 
 
 @routine
@@ -160,10 +160,10 @@ def accumulate(
                 prefetch_rows(view_at(block.columns, j), at(block.order, starts[run + 1]), coming)
         while start < starts[run + 1]:
             stop = start + span if start + 2 * span < starts[run + 1] else starts[run + 1]
-            long = stop - start >= shortest
+            long, tallied = stop - start >= shortest, start
             if long and counts[ROUTE] == PLAIN:
                 _clear(tiles, len(work.tiles))
-                kept, logs = _try_plain(block, start, stop, shift, tally, tiles)
+                kept, logs, tallied = _try_plain(block, start, stop, shift, tally, tiles)
                 if kept >= 0 and _accept(tiles, width, check, high, low):
                     counts[KEPT] += kept
                     counts[LOG_WEIGHT] += logs
@@ -172,7 +172,8 @@ def accumulate(
             for first in range(start, stop, ROWS):
                 count = min(ROWS, stop - first)
                 anchor(block, first, count, shift)
-                kept, sparse = pack(block, first, count, shift, tally)
+                own_tally = tally if first >= tallied else block.unused_faults
+                kept, sparse = pack(block, first, count, shift, own_tally)
                 counts[KEPT] += kept
                 counts[LOG_WEIGHT] += log_weight(block, count)
                 gram.add_exact(block, first, count, check, high, low)

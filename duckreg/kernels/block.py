@@ -16,8 +16,10 @@ from duckreg.kernels.simd import LANES, at, fma, load, pointer, splat, store, to
 ROWS = 256
 STRIDE = ROWS + 8  # a power of two would put every column in the same cache sets
 
-# Rows of the fault tally, which has one entry per column.
-MISSING, INFINITE, NEGATIVE = range(3)
+# Rows of the fault tally, which has one entry per column. WEIGHTLESS counts weights of 0 in column
+# 0, and in another the rows that lack both it and their weight.
+FAULTS = 4
+MISSING, INFINITE, NEGATIVE, WEIGHTLESS = range(FAULTS)
 
 
 class Rows(NamedTuple):
@@ -59,7 +61,7 @@ def aligned_zeros(count: int) -> np.ndarray:
 
 def scratch(width: int, slots_per_row: int) -> np.ndarray:
     """Space for one block."""
-    return aligned_zeros((width + 3) * (STRIDE + 4) + ROWS * (slots_per_row + 1))
+    return aligned_zeros((width + 3) * (STRIDE + 1 + FAULTS) + ROWS * (slots_per_row + 1))
 
 
 @routine
@@ -73,7 +75,7 @@ def open_block(rows: Rows) -> Block:
     width, weighted = len(columns), view_at(pointer(columns), 0).storage != ABSENT
     squares = at(pointer(space), (width + 3) * STRIDE)
     unused_faults = typed(at(squares, width + 3), np.int64)
-    slot_counts = at(unused_faults, 3 * width)
+    slot_counts = at(unused_faults, FAULTS * width)
     return Block(
         pointer(columns), weighted, width, imputed, pointer(codes), codes.shape[0], codes.shape[1],
         typed(pointer(skip), np.uint8), len(skip) > 0, pointer(order), len(order) > 0,
@@ -115,22 +117,28 @@ def _read_weights(block: Block, start: int, count: int, faults: Pointer) -> None
         for i in range(count):
             weight = roots[i]
             roots[i] = math.sqrt(weight) if 0 < weight < np.inf else 0.0
-            if not 0 <= weight < np.inf:
-                fault = NEGATIVE if weight < 0 else INFINITE if weight > 0 else MISSING
+            if math.isnan(weight):
+                roots[i] = -0.0
+                faults[MISSING * block.width] += 1
+            elif not 0 < weight < np.inf:
+                fault = NEGATIVE if weight < 0 else INFINITE if weight > 0 else WEIGHTLESS
                 faults[fault * block.width] += 1
     store(roots, count, splat(0.0))
 
 
 @routine
 def _drop_gaps(block: Block, j: int, count: int, faults: Pointer) -> None:
-    # A row of weight zero is absent and raises nothing. Dropped rows are marked by sign for now.
+    # A row of weight zero is absent and raises nothing. For now a sign marks the rows that a gap
+    # has dropped, and -0 those whose weight is the gap.
     roots, column = block.values, at(block.values, j * STRIDE)
-    missing, infinite, required = 0, 0, j > block.imputed
+    missing, infinite, weightless, required = 0, 0, 0, j > block.imputed
     for i in range(count):
         gap = math.isnan(column[i])
         missing += gap & (roots[i] != 0)
         infinite += (abs(column[i]) == np.inf) & (roots[i] != 0)
-        roots[i] = -abs(roots[i]) if gap & required else roots[i]
+        weightless += gap & (roots[i] == 0) & (math.copysign(1.0, roots[i]) < 0)
+        roots[i] = -roots[i] if gap & required & (roots[i] > 0) else roots[i]
+    faults[WEIGHTLESS * block.width + j] += weightless
     faults[MISSING * block.width + j] += missing
     faults[INFINITE * block.width + j] += infinite
 
@@ -153,7 +161,7 @@ def read(block: Block, start: int, count: int, shift: Pointer, faults: Pointer) 
     block.squares[0] = count
     if not plain:
         for i in range(count):
-            block.values[i] = max(block.values[i], 0.0)
+            block.values[i] = block.values[i] if block.values[i] > 0 else 0.0
             if block.skips and block.skip[source_row(block, start + i)]:
                 block.values[i] = 0.0
     return plain

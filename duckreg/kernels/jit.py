@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 
 from duckreg.kernels.cache import prepare_cache
 
@@ -12,6 +13,10 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 # Raw pointers spare inner loops the atomic reference counts that arrays carry. Whoever makes one
 # must keep its array alive, so kernels take their scratch space as an argument.
 Pointer = Any
+
+# A literal 0 or 1 would have Numba compile the routine that it is passed to a second time.
+ZERO: Any = np.int64(0)
+ONE: Any = np.int64(1)
 
 
 def kernel(function: Function) -> Function:

@@ -11,10 +11,31 @@ import numpy as np
 
 from duckreg.kernels.accumulate import KEPT, LOG_WEIGHT, SEEN, Cells
 from duckreg.kernels.arrow import INT64, read_column, view_at
-from duckreg.kernels.block import ROWS, STRIDE, Block, Rows, aligned_zeros, open_block, read, round_up
+from duckreg.kernels.block import (
+    ROWS,
+    STRIDE,
+    Block,
+    Rows,
+    aligned_zeros,
+    open_block,
+    read,
+    round_up,
+)
 from duckreg.kernels.double_double import add, add_column, multiply, packed, scale
-from duckreg.kernels.jit import Pointer, kernel, routine
-from duckreg.kernels.simd import LANES, PAIRED, at, load, load_first, pairs, pointer, prefetch, splat, store, within
+from duckreg.kernels.jit import ONE, ZERO, Pointer, kernel, routine
+from duckreg.kernels.simd import (
+    LANES,
+    PAIRED,
+    at,
+    load,
+    load_first,
+    pairs,
+    pointer,
+    prefetch,
+    splat,
+    store,
+    within,
+)
 
 # Wider rows have too many products for this to pay.
 WIDEST = PAIRED - 1  # a row of zeros then pads the last vector of products
@@ -64,7 +85,7 @@ def open_targets(cells: Cells, movable: bool) -> Targets:
 @routine
 def _renew_shift(cells: Targets, cell: int, width: int, row: Pointer) -> None:
     high, low = at(cells.high, cell * cells.stride), at(cells.low, cell * cells.stride)
-    shift, constant = at(cells.shift, cell * width), np.int64(0)
+    shift, constant = at(cells.shift, cell * width), ZERO
     shift[0] = 0.0
     for j in range(1, width):
         if math.isnan(shift[j]):
@@ -91,14 +112,14 @@ def _transpose(block: Block, count: int, staged: Staged) -> None:
         long_integers = source.storage >= INT64 and not block.squares[j] < _EXACT_SQUARE
         for i in range(count if long_integers else 0):
             rest = at(rows_low, i * stride + j)
-            read_column(source, i, block.order, block.gather, np.int64(1), column[i], rest)
+            read_column(source, i, block.order, block.gather, ONE, column[i], rest)
 
 
 @routine
 def _shift_rows(
     block: Block, start: int, count: int, ids: Pointer, cells: Targets, staged: Staged
 ) -> int:
-    """Shift and weigh rows from `start`. Returns where it met a later one that needs a new shift."""
+    """Shift and weigh rows from `start`. Returns the first later one that needs a new shift."""
     width, zero = block.width, splat(0.0)
     for i in range(start, count):
         cell, root = ids[block.order[i]], block.values[i]
@@ -155,7 +176,7 @@ def add_rows(
     block: Block, count: int, ids: Pointer, cells: Targets, faults: Pointer, work: Pointer
 ) -> None:
     """Add the rows block.order[…count], each to the cell that `ids` has at its row."""
-    start, rows = np.int64(0), at(work, PAIRED)
+    start, rows = ZERO, at(work, PAIRED)
     staged = Staged(rows, at(rows, _STAGED), round_up(block.width + 1, LANES))
     read(block, start, count, work, faults)
     _transpose(block, count, staged)
@@ -180,7 +201,7 @@ def scatter(
     block, targets, count = open_block(rows), open_targets(cells, movable), 0
     for row in range(*span):
         block.order[count] = row
-        count += np.uint64(ids[row] - wanted[0]) < np.uint64(wanted[1] - wanted[0])
+        count += (wanted[0] <= ids[row]) & (ids[row] < wanted[1])
         if count == ROWS or (row + 1 == span[1] and count):
             add_rows(block, count, pointer(ids), targets, pointer(faults), pointer(work))
             count = 0

@@ -130,7 +130,9 @@ def pairs(_: Any, base: Any, index: Any) -> Any:
         for k, case in cases.items():
             switch.add_case(k, case)
             with builder.goto_block(case):
-                for factor, lanes in zip(factors, zip(*entries[k : k + LANES], strict=True), strict=True):
+                for factor, lanes in zip(
+                    factors, zip(*entries[k : k + LANES], strict=True), strict=True
+                ):
                     factor.add_incoming(_shuffle(builder, values, values, list(lanes)), case)
                 builder.branch(done)
         return context.make_tuple(builder, signature.return_type, factors)

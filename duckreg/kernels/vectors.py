@@ -17,12 +17,9 @@ from numba.extending import intrinsic
 from duckreg.kernels.accumulate import Cells, Workspace, accumulate
 from duckreg.kernels.arrow import ABSENT, View, set_view
 from duckreg.kernels.block import Rows
-from duckreg.kernels.jit import Pointer, callback, kernel, routine
+from duckreg.kernels.jit import ZERO, Pointer, callback, kernel, routine
 from duckreg.kernels.rowwise import add_numbers
 from duckreg.kernels.simd import pointer, typed
-
-# A literal 0 would have Numba compile the row kernels a second time.
-_ZERO: Any = np.int64(0)
 
 IMPORTS: list[str] = []
 
@@ -143,7 +140,7 @@ def sum_rows(address: int, chunk: int, out: int) -> int:
         _matrix(state.gaps, np.float64),
     )
     work = Workspace(_vector(state.tiles, np.float64), _vector(state.check, np.float64))
-    accumulate(rows, starts, _ZERO, cells, _matrix(state.faults, np.int64), work)
+    accumulate(rows, starts, ZERO, cells, _matrix(state.faults, np.int64), work)
     state.rows += starts[1]
     return state.rows >= state.rows_between_visits
 
@@ -203,7 +200,7 @@ def predict_rows(address: int, chunk: int, out: int) -> int:
     predictions[:] = _vector(state.intercept, np.float64)[0]
     state.infinite = 1 + add_numbers(
         _view_columns(chunk, state),
-        _ZERO,
+        ZERO,
         count,
         _vector(state.divisors, np.float64),
         carray(typed(address, np.int32), (0,)),

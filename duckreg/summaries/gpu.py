@@ -118,7 +118,7 @@ class TorchKernel:
         host = stage.host.numpy()
 
         def fill(part: tuple[int, int]) -> tuple[int, bool, np.ndarray]:
-            tally = np.zeros((3, len(host)), np.int64)
+            tally = np.zeros((block.FAULTS, len(host)), np.int64)
             start, stop = first + part[0], first + part[1]
             rows = chunk.rows(order)
             return *block.copy_rows(rows, start, stop, shift, True, tally, host, part[0]), tally

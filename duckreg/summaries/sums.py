@@ -54,7 +54,9 @@ class Sums:
 
     def _allocate(self, size: int, slots: int) -> Cells:
         entries, gaps = self._shapes(slots)
-        high, low, shift = (aligned_zeros(size * n).reshape(size, n) for n in (entries, entries, self.layout.width))
+        high, low, shift = (
+            aligned_zeros(size * n).reshape(size, n) for n in (entries, entries, self.layout.width)
+        )
         shift[:] = np.nan
         return Cells(high, low, shift, np.zeros((size, 4)), np.zeros((size, gaps)))
 

@@ -8,7 +8,14 @@ import polars as pl
 
 from duckreg.columns import types
 from duckreg.columns.layout import repeated
-from duckreg.frontends.python.sources import Batches, Opened, Source, batch_rows, cast_columns
+from duckreg.frontends.python.sources import (
+    Batches,
+    Opened,
+    Source,
+    as_polars,
+    batch_rows,
+    cast_columns,
+)
 from duckreg.frontends.sql import interrupts, running
 from duckreg.frontends.sql.feeding import Feeding
 from duckreg.frontends.sql.signatures import PREFIX
@@ -67,7 +74,7 @@ class RelationSource(Source):
         )
 
     def collect(self) -> pl.DataFrame:
-        return self._relation.pl()
+        return as_polars(self._relation.to_arrow_table())
 
     def with_own_types(self, result: pl.DataFrame, names: Sequence[str]) -> pl.DataFrame:
         enums = (name for name in names if result.get_column(name).dtype == pl.Enum)

@@ -15,6 +15,7 @@ from duckreg.columns.values import as_series, suits_polars
 from duckreg.columns.widening import unite
 from duckreg.errors import DuckregError, listing
 from duckreg.jobs import Job
+from duckreg.request.values import listed
 from duckreg.threads import require_polars_threads
 
 Batches = Generator[pa.RecordBatch, None, None]
@@ -174,10 +175,6 @@ class PolarsSource(Source):
         # A selector such as numeric() means the numbers that are free to be features.
         spared = taken if option != "exclude" and item.meta.has_multiple_outputs() else ()
         return [name for name in names if name not in spared]
-
-
-def listed(value: Any) -> Sequence[Any]:
-    return value if isinstance(value, list | tuple) else [value]
 
 
 class PandasSource(Source):

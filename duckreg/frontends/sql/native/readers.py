@@ -163,10 +163,8 @@ def start_lane(feeding: Feeding, fields: dict[str, Field]) -> SummingLane | Copy
     own, sources = feeding.job.sibling(), None
     if isinstance(own, FitJob) and not own.keeps_rows:
         layout = own.layout
-        # Only an encoder counts the rows of weight 0 for `guards_loss`, or rescales the weights.
-        encodes_weights = layout.weights is not None and (
-            layout.guards_loss or is_scaled(fields[layout.weights].arrow_type)
-        )
+        # The kernels take weights as they are stored, so an encoder must convert decimal ones.
+        encodes_weights = layout.weights and is_scaled(fields[layout.weights].arrow_type)
         if not (layout.categories or layout.by or layout.fold_column or encodes_weights):
             sources = in_place(fields, (layout.weights, *layout.numbers))
     if sources is None:
