@@ -8,6 +8,8 @@ from numpy.testing import assert_allclose
 from scipy import optimize
 from sklearn import linear_model
 
+from duckreg.solvers import precise
+
 KINDS = {
     "correlated": {"rows": 80, "features": 25, "correlation": 0.999},
     "badly scaled": {"rows": 80, "features": 12, "correlation": 0.5, "scale": 6},
@@ -175,14 +177,29 @@ def test_the_reported_gap_bounds_the_distance_to_the_optimum():
     assert gaps[0] < 1e-3 < gaps[-1]
 
 
-def test_a_fit_that_cannot_be_certified_is_refused(front):
+@pytest.fixture
+def uncertifiable(monkeypatch):
+    """Powers of x, which a Gram matrix cannot certify, as if too many for the precise solver."""
+    monkeypatch.setattr(precise, "_MOST_TERMS", 0)
     x = np.linspace(-9, -3, 80)
-    frame = frame_of(
-        x[:, None] ** np.arange(1, 13), np.random.default_rng(0).normal(size=80), g=np.zeros(80)
-    )
+    return frame_of(x[:, None] ** np.arange(1, 13), np.random.default_rng(0).normal(size=80))
+
+
+def test_a_fit_that_cannot_be_certified_is_refused(front, uncertifiable):
     with front.refuses("did not converge"):
-        front.lasso(frame, "y", 1e-14, exclude="g")
-    assert set(front.lasso(frame, "y", 1e-14, by="g")["status"]) == {"not_converged"}
+        front.lasso(uncertifiable, "y", 1e-14)
+    grouped = front.lasso(uncertifiable.with_columns(g=0), "y", 1e-14, by="g")
+    assert set(grouped["status"]) == {"not_converged"}
+
+
+def test_only_a_grid_that_was_asked_for_is_refused(sql, uncertifiable):
+    options = {"l1_ratio": 0, "positive": True}
+    frame = uncertifiable.select(pl.exclude("y").abs(), y=pl.sum_horizontal("x1", "x7", "y"))
+    path = sql.elastic_net_path(frame, "y", n_penalties=4, **options)
+    assert set(path["status"]) == {"ok", "not_converged"}
+    assert (path["estimate"].is_null() == (path["status"] != "ok")).all()
+    with sql.refuses("did not converge"):
+        sql.elastic_net_path(frame, "y", penalties=path["penalty"].unique().to_list(), **options)
 
 
 @pytest.mark.parametrize("means", [[0, 1, 5, 20], [-3, -1, 1, 3.5], [0, 10, 11, 12, 13, 14]])

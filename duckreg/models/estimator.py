@@ -110,7 +110,8 @@ class Estimator:
         Terms that nearly cancel, such as a start and an end, matter only far below their own scale.
         """
         design = self.design
-        if not isinstance(design.loss, Gram):
+        past_spectrum = self._ratio == 0 and self._options.n_penalties > 1  # as ridge's grid ends
+        if past_spectrum or not isinstance(design.loss, Gram):
             return np.full(len(design.rows), np.inf)
         _, factor, rank = least_squares(design)
         # Row j holds the coefficients that fit what term j adds to the earlier ones.
@@ -120,13 +121,11 @@ class Estimator:
         ones = w.new_ones((1, 1))
         slope = self._weights.scaled(ones * self._ratio, ones * 2 * (1 - self._ratio)).value(w)
         gain, freedom = factor.projected**2, self._tensor(design.rows - rank)
-        significant = gain * freedom[:, None] > self._significant_gain() * factor.rss[:, None]
+        # In variances, a gain that the best of this many useless terms rarely makes.
+        rare = self._tensor(4 + 2 * np.log1p(design.present.sum(1, keepdims=True)))
+        significant = gain * freedom[:, None] > rare * factor.rss[:, None]
         strength = torch.where(significant & (slope > 0), gain * reciprocal(slope), torch.inf)
         return strength.amin(-1).cpu().numpy() / self._multiplier[:, 0]
-
-    def _significant_gain(self) -> torch.Tensor:
-        """[B, 1]: in variances, a gain that the best of this many useless terms rarely makes."""
-        return self._tensor(4 + 2 * np.log1p(self.design.present.sum(1, keepdims=True)))
 
     def grid(self) -> np.ndarray:
         """[B, K], falling."""
@@ -167,10 +166,8 @@ class Estimator:
         return gap * ((2.0 if self._ridge else 1.0) / self._multiplier)
 
     def _penalised(self, penalties: np.ndarray) -> Fit:
-        loss, strength = (
-            self.design.loss,
-            self._tensor(np.minimum(penalties, _HUGE) * self._multiplier),
-        )
+        loss = self.design.loss
+        strength = self._tensor(np.minimum(penalties, _HUGE) * self._multiplier)
         approach = len(self.design.terms) > 16 and bool(self.underdetermined.any())
         found = self._problem.path(strength, self._progress.advance, approach)
         w = found.w

@@ -18,7 +18,7 @@ from duckreg.solvers.loss import ROUNDING
 from duckreg.summaries.design import Design, Designs
 from duckreg.summaries.tall import TallDesigns
 
-# A term depends on the rows with a leverage of 1 if they have more than this share of its influence.
+# A term depends on rows with a leverage of 1 if they have more than this share of its influence.
 _DEPENDS = 1e-18
 
 
@@ -63,7 +63,7 @@ def _influence(design: Design, solved: LeastSquares) -> Tensor:
 
 
 def _robust_variances(influence: Tensor, meat: Meat) -> np.ndarray:
-    """[B, 1 + P]. NaN if undefined, only rounding, or negative, as two-way clustering can make it."""
+    """[B, 1 + P]. NaN if undefined, only rounding, or negative, as with two-way clusters."""
     variance, squares = (influence @ meat.matrix * influence).sum(-1), influence.square()
     known = variance > (squares @ meat.rounding[:, :, None])[:, :, 0]
     if meat.blind is not None:

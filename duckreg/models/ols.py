@@ -54,7 +54,7 @@ def unpenalised(design: Design, positive: bool) -> Fit:
 
 def _keep_positive(design: Design, fit: Fit, factor: Triangle) -> None:
     assert fit.term_status is not None
-    negative = (fit.coefficients < 0).any((1, 2))
+    negative = np.asarray((fit.coefficients < 0).any((1, 2)))
     aliased = (fit.term_status[:, 0] == ALIASED) & design.present
     # An aliased term such as -x can matter under the constraint, and so can a reference level.
     # The first is tried only if it lowers the loss, so that a mere copy stays aliased.

@@ -129,9 +129,8 @@ class Rolling:
         )
         estimates = fit.estimates(design)[:, 0]
         # Underflow spoils the means, and the slopes too unless a penalty outweighs the sums.
-        squares = sums.locate(everything, np.r_[0, terms.pick])[
-            2, :, : 1 if options.penalty else None
-        ]
+        _, _, squares = sums.locate(everything, np.r_[0, terms.pick])
+        squares = squares[:, :1] if options.penalty else squares
         faded = ((squares > 0) & (squares < rolling.FADED)).any(1) | (design.weight == 0)
         estimates[faded] = np.nan
         return estimates

@@ -71,10 +71,8 @@ class SecondLook:
             sizes, rounding = diagonal(matrix), ratio(rounding, design.rows)
             if self._errors == "hc1":
                 matrix *= torch.from_numpy(ratio(design.rows, freedom))[:, None, None]
-        floor, device = (
-            torch.from_numpy(rounding)[:, None] + _VARIANCE_ERROR * sizes,
-            inverse.device,
-        )
+        floor = torch.from_numpy(rounding)[:, None] + _VARIANCE_ERROR * sizes
+        device = inverse.device
         blind = None if blind is None else blind.to(device)
         return Meat(matrix.to(device), freedom, floor.to(device), blind)
 

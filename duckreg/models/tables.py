@@ -87,6 +87,11 @@ def require_room(rows: int) -> None:
     )
 
 
+def has_default_grid(request: Request) -> bool:
+    """Whether the penalties are our choice, so that one which cannot be solved is no error."""
+    return request.function.job in ("path", "cv") and not request.given & {"penalties", "min_ratio"}
+
+
 def refuse_failure(failure: np.ndarray, design: Design, request: Request) -> None:
     """Without `by` there is one model, and its failure is an error."""
     rows, options = int(design.rows[0]), request.options
@@ -111,7 +116,8 @@ def model_table(
     designs: Designs, groups: np.ndarray, design: Design, fit: Fit, request: Request
 ) -> pl.DataFrame:
     fit.failure[design.rows == 0] = NO_ROWS
-    if designs.keys is None and fit.failure.any():
+    excused = has_default_grid(request) and (fit.failure == OK).any()
+    if designs.keys is None and fit.failure.any() and not excused:
         refuse_failure(fit.failure, design, request)
     count, steps, terms = fit.coefficients.shape
     shown = np.concatenate([np.full((count, 1), design.intercept), design.present], 1)

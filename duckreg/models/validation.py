@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from duckreg.models.estimator import Estimator
-from duckreg.models.tables import NOT_CONVERGED, OK, TOO_FEW_ROWS, ratio
+from duckreg.models.tables import NOT_CONVERGED, OK, TOO_FEW_ROWS, has_default_grid, ratio
 from duckreg.request.parse import Request
 from duckreg.summaries.design import Designs
 
@@ -60,8 +60,7 @@ def held_out_curve(
     se = np.sqrt(ratio(by_group(weight * (rss / weight - mse[owner]) ** 2), total * (folds - 1)))
     too_few = np.isnan(mse).all(1) | (designs.kept[groups] < (options.folds or 0))
     failure = np.where(too_few & (failure == OK), TOO_FEW_ROWS, failure)
-    if not request.given & {"penalties", "min_ratio"}:
-        # A penalty that the user did not ask for is merely passed over if it cannot be solved.
+    if has_default_grid(request):
         failure[(failure == NOT_CONVERGED) & ~too_few] = OK
     return Curve(penalties, mse, se, failure, crowded)
 
@@ -71,7 +70,7 @@ def searched_curve(
 ) -> Curve:
     """The curve on the model's grid, continued a decade at a time while its end may mislead."""
     curve = held_out_curve(designs, groups, request, l1_ratio, whole.grid())
-    if request.given & {"penalties", "min_ratio"}:
+    if not has_default_grid(request):
         return curve
     penalties, mse, se, failure, crowded = curve
     count = penalties.shape[1]

@@ -32,10 +32,7 @@ class Triangle(NamedTuple):
 
 def exact_triangle(loss: Gram, which: Tensor, used: Tensor, ridge: Tensor) -> Triangle:
     """The chosen problems, factored in higher precision. `used` and `ridge` are [chosen, P]."""
-    assert loss.exact is not None
-    used = torch.nn.functional.pad(used, (0, 1), value=True).cpu().numpy()  # type: ignore[assignment]
-    extra = torch.nn.functional.pad(ridge, (0, 1)).cpu().numpy()
-    full = torch.from_numpy(loss.exact(which.cpu().numpy(), used, extra)).to(ridge.device)  # type: ignore[arg-type]
+    full = loss.factor(which, used, ridge)
     estimated = diagonal(full)[:, :-1] > 0
     lower = full[:, :-1, :-1] * estimated[:, :, None]
     diagonal(lower).add_(~estimated)

@@ -16,13 +16,14 @@ from duckreg.solvers.linalg import (
     exceeds,
     least_norm_fit,
     masked,
+    null_projector,
     scaled_spectrum,
     solve_damped,
     solve_regular,
 )
 
-# (problems, columns used, ridge) -> Cholesky factors found in higher precision than `matrix` has
-ExactFactor = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
+# (problems, columns used, ridge, literal) -> Cholesky factors in higher precision than `matrix` has
+ExactFactor = Callable[[np.ndarray, np.ndarray, np.ndarray, bool], np.ndarray]
 
 # What a group adds to the Hessian besides its diagonal: minus the outer product of a vector
 # [B, P], between terms that have the same group number [P].
@@ -73,6 +74,10 @@ class Loss(ABC):
     @abstractmethod
     def rows(self, problems: Tensor) -> "Observations":
         """The chosen problems as rows, which hold twice the digits that a Gram matrix does."""
+
+    def literal(self) -> "Loss":
+        """With narrow floats taken at their word, so that their rounding aliases nothing."""
+        return self
 
     def accurate_rss(self, w: Tensor, beside: Tensor | float = 0.0) -> Tensor:
         """[B, K], right to ten digits of itself plus `beside`, however much of y cancels."""
@@ -128,11 +133,11 @@ def _take_rows(matrix: Tensor, index: Tensor) -> Tensor:
     return matrix[torch.arange(len(matrix), device=matrix.device)[:, None], index]
 
 
-def _factor_rows(rows: Callable[[Tensor], "Observations"], like: Tensor) -> ExactFactor:
+def _factor_rows(rows: Callable[[Tensor, bool], "Observations"], like: Tensor) -> ExactFactor:
     """Factors by QR of some problems' rows, which lie on the same device as `like`."""
 
-    def factor(which: np.ndarray, used: np.ndarray, ridge: np.ndarray) -> np.ndarray:
-        matrix = rows(torch.from_numpy(which).to(like.device)).matrix
+    def factor(which: np.ndarray, used: np.ndarray, ridge: np.ndarray, literal: bool) -> np.ndarray:
+        matrix = rows(torch.from_numpy(which).to(like.device), literal).matrix
         scaled, extra = matrix * matrix.new_tensor(used)[:, :, None], matrix.new_tensor(ridge)
         stacked = torch.cat([scaled, torch.diag_embed(extra.sqrt())], -1)
         lower = torch.linalg.qr(stacked.mT, mode="r").R.mT
@@ -151,8 +156,10 @@ def leading(mask: Tensor) -> Tensor:
 class Gram(Loss):
     """`matrix` is [X y]'[X y]."""
 
-    def __init__(self, matrix: Tensor, exact: ExactFactor | None = None) -> None:
-        self.matrix, self.exact = matrix, exact
+    def __init__(
+        self, matrix: Tensor, exact: ExactFactor | None = None, literal: bool = False
+    ) -> None:
+        self.matrix, self._exact, self._literal = matrix, exact, literal
         self.xx, self.xy = matrix[:, :-1, :-1], matrix[:, -1:, :-1]
 
     @functools.cached_property
@@ -173,39 +180,59 @@ class Gram(Loss):
         return self.cross(index).gather(2, index[:, None, :].expand(-1, index.shape[1], -1))
 
     def rescaled(self, scale: Tensor) -> "Gram":
-        scale, exact = _with_target(scale), self.exact
+        scale, exact = _with_target(scale), self._exact
         matrix = self.matrix * scale[:, :, None] * scale[:, None, :]
         if exact is None:
             return Gram(matrix)
         host = scale.expand(len(matrix), -1).cpu().numpy()
-        return Gram(matrix, lambda which, used, ridge: exact(which, used * host[which], ridge))
+        return Gram(
+            matrix,
+            lambda which, used, *rest: exact(which, used * host[which], *rest),
+            self._literal,
+        )
+
+    def literal(self) -> "Gram":
+        return Gram(self.matrix, self._exact, literal=True)
+
+    def factor(self, problems: Tensor, used: Tensor, ridge: Tensor) -> Tensor:
+        """Accurate Cholesky factors of the terms `used` [chosen, P], with their ridge, and y."""
+        assert self._exact is not None
+        extra = torch.nn.functional.pad(ridge, (0, 1))
+        which, scale, added = (part.cpu().numpy() for part in (problems, _with_target(used), extra))
+        return torch.from_numpy(self._exact(which, scale, added, self._literal)).to(ridge.device)
 
     def rows(self, problems: Tensor) -> "Observations":
-        assert self.exact is not None
-        every = np.ones((len(problems), self.terms + 1))
-        lower = self.exact(problems.cpu().numpy(), every, 0 * every)
-        return Observations(torch.from_numpy(lower).to(self.matrix.device))
+        ridge = self.zeros()[problems]
+        return Observations(self.factor(problems, ridge == 0, ridge))
 
     def accurate_rss(self, w: Tensor, beside: Tensor | float = 0.0) -> Tensor:
         rss = self.rss(w)
         doubtful = self.reach(w).square_() * (ROUNDING / _RSS_ERROR) > rss + beside
         if doubtful.any():
             hard = doubtful.any(1).nonzero()[:, 0]
-            rss[hard] = self.rows(hard).rss(w[hard])
+            rss[hard] = self.literal().rows(hard).rss(w[hard])
         return rss
 
     def eliminate(self, free: Tensor) -> tuple["Gram", Tensor]:
         index = free.expand(len(self.matrix), -1)
         block, cross = self.block(index), self.cross(index)
+        others = torch.ones_like(self.squares, dtype=torch.bool).index_fill_(1, free, False)
+
+        def reduced_rows(problems: Tensor, literal: bool) -> Observations:
+            return (self.literal() if literal else self).rows(problems).eliminate(free)[0]
+
         if exceeds(block, _KEEPS_DIGITS).all():
             fit = solve_regular(block, cross)
             matrix = self.matrix - cross.mT @ fit
-            others = torch.ones_like(self.squares, dtype=torch.bool).index_fill_(1, free, False)
             if (diagonal(matrix) >= _KEEPS_DIGITS * self.squares * others).all():
-                exact = _factor_rows(lambda problems: self.rows(problems).eliminate(free)[0], free)
+                exact = _factor_rows(reduced_rows, free)
                 return Gram(masked((matrix + matrix.mT) / 2, others), exact), fit
-        reduced, fit = self.rows(torch.arange(len(index), device=free.device)).eliminate(free)
-        return reduced.gram(), fit
+        # Free terms are aliased among themselves as in OLS, and then share their fit by least norm.
+        problems = torch.arange(len(index), device=free.device)
+        alone = self.factor(problems, ~others[:, :-1], self.zeros())
+        unaliased = (others | (diagonal(alone) > 0))[:, :-1]
+        reduced, fit = self.rows(problems).rescaled(unaliased).eliminate(free)
+        return reduced.gram(), fit - null_projector(*column_spectrum(alone[:, free])) @ fit
 
     def spectrum(self, index: Tensor, mix: Callable[[Tensor], Tensor]) -> Spectrum | None:
         matrix = mix(mix(self.block(index)).mT)
@@ -268,7 +295,8 @@ class Observations(Loss):
         return Observations(torch.cat([self.x.index_select(1, index), self.y], 1))
 
     def gram(self) -> Gram:
-        return Gram(self.matrix @ self.matrix.mT, _factor_rows(self.rows, self.matrix))
+        exact = _factor_rows(lambda problems, _: self.rows(problems), self.matrix)
+        return Gram(self.matrix @ self.matrix.mT, exact)
 
     def rescaled(self, scale: Tensor) -> "Observations":
         return Observations(self.matrix * _with_target(scale)[:, :, None])

@@ -6,6 +6,7 @@ residual a projection gives accurately although no vector of doubles reaches it.
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 import torch
@@ -27,6 +28,9 @@ from duckreg.solvers.ties import TIE, shortest_among
 
 # A group's norm is curved, so others are judged only once a step gains this little of the penalty.
 _NEARLY_SETTLED = 1e-3
+
+# A penalty that moves the fit by this share of y changes no digit, but can still break a tie.
+_TIE_BREAKING = 1e-18
 
 # A step's matrix grows with the square of the terms that are in. This many take about 1 GB.
 _MOST_TERMS = 4096
@@ -61,9 +65,8 @@ def solve_again(
         penalty = weights.scaled(l1[:, k, None], l2[:, k, None])[problems, 0]
         point, gap = _minimise(part, penalty, starts[places], heartbeat)
         starts[places] = point.w
-        allowed = _allowed(point)
-        found.w[problems, k] = _shortest(point, allowed)
-        found.gap[problems, k], found.allowed[problems, k] = gap[:, 0], allowed[:, 0]
+        found.w[problems, k] = _break_ties(point, heartbeat)
+        found.gap[problems, k], found.allowed[problems, k] = gap[:, 0], _allowed(point)[:, 0]
 
 
 def _allowed(point: Point) -> Tensor:
@@ -78,6 +81,11 @@ def _pull_rounding(point: Point) -> Tensor:
 def _gain_rounding(point: Point, change: Tensor) -> Tensor:
     """[B, 1]: what a change of the coefficients can seem to gain from that error."""
     return _pull_rounding(point) * (change.abs() * point.loss.lengths[:, :-1]).sum(-1, keepdim=True)
+
+
+def _least_gain(point: Point) -> Tensor:
+    """[B, 1]: a smaller gain is lost in the rounding of the residual."""
+    return (ROUNDING * point.loss.reach(point.w[:, None])) ** 2
 
 
 def _newton(point: Point, support: Tensor) -> Step:
@@ -146,7 +154,7 @@ def _admit(point: Point, inner: Step, ready: Tensor) -> tuple[Step, Tensor]:
     loss, penalty = point.loss, point.penalty
     excess = (point.pull - penalty.l1) * inverse_lengths(loss, penalty)[1]
     excess.masked_fill_(point.inside | ~ready, 0.0)
-    resolution, floor = _pull_rounding(point), (ROUNDING * loss.reach(point.w[:, None])) ** 2
+    resolution, floor = _pull_rounding(point), _least_gain(point)
     entering = entrants(point, excess, resolution)
     while entering.any():
         step = _newton(point, point.inside | entering)
@@ -189,9 +197,8 @@ def _move(point: Point, step: Step, moving: Tensor) -> tuple[Tensor, Tensor]:
     first = limit.amin(-1, keepdim=True)
     if first.isfinite().any():
         # A group that leaves takes a part of the fit with it, which the others must first make up.
-        left = (point.w + first.clamp(max=1.0) * change).masked_fill_(
-            limit <= first.clamp(max=1.0), 0.0
-        )
+        length = first.clamp(max=1.0)
+        left = (point.w + length * change).masked_fill_(limit <= length, 0.0)
         without = Point(loss, penalty, left, here.descent)
         other = left + _newton(without, without.inside).change
         if penalty.positive:
@@ -206,7 +213,7 @@ def _move(point: Point, step: Step, moving: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _minimise(
-    loss: Observations, penalty: Penalty, w: Tensor, heartbeat: Callable[[], None]
+    loss: Loss, penalty: Penalty, w: Tensor, heartbeat: Callable[[], None]
 ) -> tuple[Point, Tensor]:
     """The optimum, with the gradient at its step's end point, and its gap [B, 1]."""
     done = stuck = torch.zeros_like(w[:, :1], dtype=torch.bool)
@@ -218,7 +225,7 @@ def _minimise(
             break
         inner = _newton(point, point.inside)
         point = Point(loss, penalty, w, inner.descent)
-        allowed, floor = _allowed(point), (ROUNDING * loss.reach(w[:, None])) ** 2
+        allowed, floor = _allowed(point), _least_gain(point)
         stalled = (inner.gain <= allowed) & (inner.gain > before / 4)
         settled = (inner.gain <= floor) | stalled | stuck
         ready = ~(point.inside & (_rate(point, inner) <= -point.size)).any(-1, keepdim=True)
@@ -234,7 +241,25 @@ def _minimise(
     return point, gap
 
 
-def _shortest(point: Point, allowed: Tensor) -> Tensor:
+def _break_ties(point: Point, heartbeat: Callable[[], None]) -> Tensor:
+    """[B, P]: a penalty too faint to choose among equal fits takes the choice of a stronger one."""
+    loss, penalty, w = point.loss, point.penalty, _shortest(point)
+    per_length = inverse_lengths(loss, penalty)[1]
+    moves = penalty.l1 * per_length / loss.lengths[:, -1:] + penalty.l2 * per_length**2
+    lift = (_TIE_BREAKING / moves.amax(-1, keepdim=True)).nan_to_num_(1.0, 1.0).clamp_(min=1.0)
+    if (lift == 1).all():
+        return w
+    stronger = replace(penalty, l1=penalty.l1 * lift, l2=penalty.l2 * lift)
+    limit = _shortest(_minimise(loss, stronger, w, heartbeat)[0])
+    return torch.where((lift > 1) & _is_harmless(point, limit), limit, w)
+
+
+def _is_harmless(point: Point, w: Tensor) -> Tensor:
+    """[B, 1]: whether w is as good as the point, as far as the gap can tell."""
+    return _change_to(point, w) <= _allowed(point) + _gain_rounding(point, w - point.w)
+
+
+def _shortest(point: Point) -> Tensor:
     """[B, P]: of the optima that tie with the point, the one of least length."""
     loss, penalty = point.loss, point.penalty
     per_length = inverse_lengths(loss, penalty)[1]
@@ -242,5 +267,4 @@ def _shortest(point: Point, allowed: Tensor) -> Tensor:
     tied = point.inside | ((excess >= -TIE * _pull_rounding(point)) & (per_length > 0))
     tied &= tied.sum(-1, keepdim=True) <= _MOST_TERMS
     w = shortest_among(point, tied)
-    harmless = _change_to(point, w) <= allowed + _gain_rounding(point, w - point.w)
-    return torch.where(harmless, w, point.w)
+    return torch.where(_is_harmless(point, w), w, point.w)

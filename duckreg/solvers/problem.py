@@ -5,9 +5,10 @@ import math
 import torch
 from torch import Tensor
 
+from duckreg.solvers.active_set import RESOLUTION
 from duckreg.solvers.gap import Solution
 from duckreg.solvers.linalg import reciprocal
-from duckreg.solvers.loss import ROUNDING, Loss
+from duckreg.solvers.loss import Loss
 from duckreg.solvers.penalty import Penalty
 from duckreg.solvers.ridge import ridge_path, spectrum_ends
 from duckreg.solvers.sparse import Advance, non_negative, sparse_path
@@ -31,14 +32,16 @@ class Problem:
 
     def path(self, strength: Tensor, advance: Advance, underdetermined: bool = False) -> Solution:
         """The fits at positive, falling strengths [B, K]."""
+        # A penalty already holds back what is only rounding, and beside an outlier it may be real.
+        loss = self._loss.literal()
         if self._smooth:
-            found = ridge_path(self._loss, strength, advance)
+            found = ridge_path(loss, strength, advance)
         else:
             count = strength.shape[1]
             if underdetermined and self._ratio > 0:
                 strength = self._approached(strength)
             l1, l2 = strength * self._ratio, strength * (1 - self._ratio)
-            found = sparse_path(self._loss, self._weights, l1, l2, advance, l1.shape[1] - count)
+            found = sparse_path(loss, self._weights, l1, l2, advance, l1.shape[1] - count)
         w = found.w
         if self._scale is not None:
             w = w * self._scale[:, None]
@@ -61,8 +64,8 @@ class Problem:
         if weights.positive and (weights.l1 == 0).any():
             w = non_negative(loss.rescaled((weights.l1 == 0).double())).w
         pull = weights.pull(loss.descent(w)[:, 0])
-        # Rounded up, so that no finer arithmetic finds a term that just gets in.
-        noise = 4 * ROUNDING * loss.reach(w) * weights.total(loss.squares[:, :-1]).sqrt()
+        # Rounded up, so that the solver's own error leaves no term that just gets in.
+        noise = RESOLUTION * loss.reach(w) * weights.total(loss.squares[:, :-1]).sqrt()
         pull += noise * (pull > 0)
         return (pull * reciprocal(weights.l1)).amax(-1) / self._ratio
 

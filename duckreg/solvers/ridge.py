@@ -23,6 +23,9 @@ _EASY = 1e-7
 # A term is optimal when its residual is under this share of its column's length times y's.
 _STATIONARY = 1e-11
 
+# A scaled eigenvalue below this may be only the rounding of narrow floats.
+_NEVER_ALIASED = 1e-6
+
 # An eigendecomposition costs about as much as this many Cholesky factors.
 _FEW = 8
 
@@ -132,7 +135,7 @@ def _wide(loss: Observations, l2: Tensor) -> tuple[Tensor, Tensor]:
 def spectrum_ends(loss: Loss, rank: Tensor) -> tuple[Tensor, Tensor]:
     """[B] each: bounds on the largest and on the least non-zero eigenvalue of X'X.
 
-    `rank` [B] is the most that there can be. If fewer show, rounding may be hiding some.
+    `rank` [B] is the most that there can be. If fewer are clear, rounding may hide or feign some.
     """
     squares = loss.squares[:, :-1]
     if isinstance(loss, Observations):
@@ -144,7 +147,7 @@ def spectrum_ends(loss: Loss, rank: Tensor) -> tuple[Tensor, Tensor]:
     assert isinstance(loss, Gram)
     values = scaled_spectrum(loss.xx)[0]
     largest = (values[:, -1] * squares.amax(-1)).minimum(squares.sum(-1))
-    hard = (values.count_nonzero(-1) - (squares == 0).sum(-1) < rank).nonzero()[:, 0]
+    hard = ((values > _NEVER_ALIASED).sum(-1) - (squares == 0).sum(-1) < rank).nonzero()[:, 0]
     if len(hard):
         values[hard] = column_spectrum(loss.rows(hard).x)[0]
     return largest, _least(values) * _least(squares)

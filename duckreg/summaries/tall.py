@@ -75,12 +75,14 @@ class TermSums:
         sums, chosen, pick = self._sums, self._chosen, self._terms.pick
         moves, fills, units = origin
 
-        def exact_factor(which: np.ndarray, used: np.ndarray, ridge: np.ndarray) -> np.ndarray:
+        def exact_factor(
+            which: np.ndarray, used: np.ndarray, ridge: np.ndarray, literal: bool
+        ) -> np.ndarray:
             scale = units[which] * used
             exact = sums.project(
                 chosen[which], pick, (moves[which], fills[which], scale), exact=True
             )
-            return _factor_exactly(exact, ridge, self._noise(which, intercept) * scale)
+            return _factor_exactly(exact, ridge, self._noise(which, intercept, literal) * scale)
 
         matrix = sums.project(chosen, pick, origin, runtime=self._runtime)[0]
         return Gram(torch.from_numpy(matrix).to(self._runtime.device), exact_factor)
@@ -104,11 +106,12 @@ class TermSums:
         """[B, P + 1]: the length of the rounding error in each column, in the source's units."""
         return self._noise(np.arange(len(self._chosen)), intercept) * self._units
 
-    def _noise(self, which: np.ndarray, intercept: bool) -> np.ndarray:
-        """The length of the rounding error in each column."""
+    def _noise(self, which: np.ndarray, intercept: bool, literal: bool = False) -> np.ndarray:
+        """The length of the rounding error in each column; if `literal`, as if it held doubles."""
         summed = np.sqrt(self._squares[which])
         whole = summed + np.abs(self._shift[which]) * np.sqrt(self._weight[which, None])
-        rounded = whole * self._terms.by_slot(self._floating, 0.0)
+        floating = np.minimum(self._floating, 1.0) if literal else self._floating
+        rounded = whole * self._terms.by_slot(floating, 0.0)
         return _EPSILON * (_SUM_NOISE * (summed if intercept else whole) + _SOURCE_NOISE * rounded)
 
 
@@ -148,7 +151,7 @@ class TallDesigns(Designs):
         return cells.design(intercept)
 
     def barely_varies(self, groups: np.ndarray, columns: slice, variance: np.ndarray) -> np.ndarray:
-        """Whether block columns differ only in their last digit, given variances [B, m, columns]."""
+        """Whether block columns with variances [B, m, columns] differ only in their last digit."""
         digit = _EPSILON * self.summary.floating[columns] * self.totals.shift[groups, None, columns]
         return variance < digit**2
 
