@@ -135,7 +135,7 @@ class SecondLook:
         Two-way, the meat is first + second − both.
         """
         names, runtime = self._designs.layout.cluster, self._runtime
-        values = [ValueIndex(runtime) for _ in names]
+        values = [ValueIndex(runtime, name=name) for name in names]
         ways = [PairIndex(runtime) for _ in range(2 * len(names) - 1)]
         scores = [np.zeros((0, self._slots + 1)) for _ in ways]
         for batch, chunk in self._chunks():
