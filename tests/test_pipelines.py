@@ -14,14 +14,19 @@ from duckreg.frontends.cli import main
 ROOT = Path(__file__).parents[1]
 LINE = "CREATE TABLE t AS SELECT range AS x, 3 * range AS y FROM range(9)"
 FIT = "SELECT term, round(estimate) + 0 AS estimate FROM ols_fit(t, 'y')"
+# The other route has a macro of this name, and a function __duckreg_feed_rows.
+FEEDS = """SELECT string_agg(DISTINCT function_name || ' ' || function_type) AS feeds
+    FROM duckdb_functions() WHERE starts_with(function_name, '__duckreg_feed')"""
+NATIVE = "__duckreg_feed aggregate"
 
 
-def test_the_command_runs_text_and_files_on_a_database(tmp_path, capsys):
+def test_the_command_runs_text_and_files_on_a_database(tmp_path, capsys, lanes):
     database, script = str(tmp_path / "data.duckdb"), tmp_path / "fit.sql"
     script.write_text(f"-- größe; a comment\n{FIT};\n", "utf-8-sig")
     assert main(["-d", database, "-c", LINE]) == 0
     assert main(["-d", database, "--read-only", "--csv", str(script)]) == 0
     assert capsys.readouterr().out == "term,estimate\n(intercept),0.0\nx,3.0\n"
+    assert lanes and "ArrowLane" not in lanes
 
 
 @pytest.mark.parametrize(
@@ -40,27 +45,34 @@ def test_the_command_reports_errors_plainly(capsys, arguments, message):
 
 
 def test_the_installed_command_reads_standard_input():
-    command = [Path(sys.executable).with_name("duckreg"), "-"]
-    assert "(intercept)" in subprocess.check_output(command, input=f"{LINE}; {FIT}", text=True)
+    command = [Path(sys.executable).with_name("duckreg"), "--csv", "-"]
+    output = subprocess.check_output(command, input=f"{LINE}; {FIT}; {FEEDS}", text=True)
+    assert output.endswith(f"x,3.0\nfeeds\n{NATIVE}\n")
 
 
 def test_dbt_run(tmp_path):
     project = shutil.copytree(ROOT / "examples" / "dbt", tmp_path / "project")
-    command = [
-        Path(sys.executable).with_name("dbt"),
-        "run",
-        "--no-send-anonymous-usage-stats",
-        "--no-version-check",
-    ]
+    (project / "models" / "route.sql").write_text(f"-- {{{{ ref('scored_sales') }}}}\n{FEEDS}")
+    # One process for both runs, since starting dbt takes longer than they do.
+    script = """
+from dbt.cli.main import dbtRunner
+for flags in (["--empty"], []):
+    command = ["run", "--no-send-anonymous-usage-stats", "--no-version-check", *flags]
+    assert dbtRunner().invoke(command).success, flags
+"""
     done = subprocess.run(
-        command, cwd=project, capture_output=True, text=True, env=os.environ | {"DO_NOT_TRACK": "1"}
+        [sys.executable, "-c", script],
+        cwd=project,
+        capture_output=True,
+        text=True,
+        env=os.environ | {"DO_NOT_TRACK": "1"},
     )
-    assert done.returncode == 0, done.stdout
+    assert done.returncode == 0, done.stdout + done.stderr
     with duckdb.connect(project / "shop.duckdb") as con:
-        assert con.sql("SELECT estimate FROM revenue_model WHERE term = 'price'").fetchall()[0][
-            0
-        ] == pytest.approx(-4, abs=0.1)
+        slope = con.sql("SELECT estimate FROM revenue_model WHERE term = 'price'").fetchall()
+        assert slope == [(pytest.approx(-4, abs=0.1),)]
         assert con.sql("SELECT count(prediction) FROM scored_sales").fetchall() == [(2000,)]
+        assert con.sql("FROM route").fetchall() == [(NATIVE,)]
 
 
 def test_jupysql(tmp_path):
@@ -73,6 +85,7 @@ shell.run_line_magic("load_ext", "sql")
 shell.run_line_magic("sql", "con")
 shell.run_cell_magic("sql", "", {LINE!r})
 print(list(shell.run_cell_magic("sql", "", "SELECT round(estimate) FROM ridge_fit(t, 'y', 0.01, features := ['x'])")))
+print(list(shell.run_cell_magic("sql", "", {FEEDS!r})))
 """
     environment = os.environ | {
         "PLOOMBER_STATS_ENABLED": "false",
@@ -87,3 +100,4 @@ print(list(shell.run_cell_magic("sql", "", "SELECT round(estimate) FROM ridge_fi
         env=environment,
     )
     assert "[(0.0,), (3.0,)]" in done.stdout, done.stderr
+    assert str([(NATIVE,)]) in done.stdout, done.stderr

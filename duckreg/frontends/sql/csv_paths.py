@@ -1,132 +1,108 @@
-"""A CSV file that is given by its path alone, as a query.
+"""The `read_csv` call for a CSV file that is given by its path alone.
 
-DuckDB's sniffer finds the separator, the header and the types. Its reader would apply a marker of
-a gap to text too, round a late fraction into an integer, and guess the order of a date. So it
-reads the cells as text, and the query casts them.
-
-The casts depend on the types, so the query is written by a constant SQL expression. DuckDB
-evaluates that while binding, on the caller's connection and under its access settings.
+Some options depend on the columns that DuckDB's sniffer finds, so a constant SQL expression writes
+the query. DuckDB evaluates it while binding, on the caller's connection and under its settings.
 """
 
-from duckreg.frontends.sql import csv_cells
-from duckreg.frontends.sql.csv_advice import NO_COMMENTS, reader, source_with
-from duckreg.frontends.sql.csv_cells import CELL, QUICK, SLOTS
+from duckreg.frontends.sql import csv_advice
 from duckreg.quoting import literal
 
-# Left to itself, the sniffer rules out quotes if the first rows have none.
-_DIALECT = (NO_COMMENTS, "quote = '\"'", "escape = '\"'")
+# What R, spreadsheets, databases and Stata write for a gap. A dash or "None" may as well mean 0.
+_GAPS = literal(""", nullstr = ['', ' ', '.', 'NA', 'N/A', 'n/a', 'na', '<NA>', 'NULL', 'null',
+    '\\N', '#N/A', '#DIV/0!', '#VALUE!', '#REF!', '#NUM!', '#NAME?', '#NULL!']""")
+# Unlike the format that the sniffer finds, a given one does not cut off a late time of day.
+_ISO = literal(", dateformat = '%Y-%m-%d'")
+# Left to itself, the sniffer rules out quotes if the first rows have none. INTEGER tells the whole
+# numbers that a DOUBLE can hold from long identifiers.
+_OPTIONS = f"""{csv_advice.NO_COMMENTS}, quote = '"', escape = '"', auto_type_candidates =
+    ['BOOLEAN', 'INTEGER', 'BIGINT', 'DOUBLE', 'TIME', 'DATE', 'TIMESTAMP', 'TIMESTAMPTZ']"""
 
-# What fills each slot of a template. In a table function's argument, `field.name` would be text.
-_FIELD = "field['name'], field['type'], '__duckreg_' || field['place']"
-_IS_TEXT = "field['type'] = 'VARCHAR'"
-_IS_DATE = "(field['type'] = 'DATE' OR field['type'] LIKE 'TIMESTAMP%')"
+# Guards on the column {0}, at place {2} in the reader {3}. They refuse with the advice {1}.
+_REFUSE = "error('Column ''' || alias({0}) || ''' holds ''' || {0} || ''', ' || {1})"
+_EMPTY = f"if(trim({{0}}) <> '', {_REFUSE}, true)"
+# The reader would round a late 1.5 into an integer, so it is asked for a DOUBLE.
+_WHOLE = f"if({{0}} <> trunc({{0}}) OR abs({{0}}) > 9e15, {_REFUSE}, {{0}}::BIGINT)"
+# The sniffer has guessed the order, unless the year comes first or a day is past the 12th.
+_ORDERED = r"""coalesce(error('Column ''' || alias({0}) || (SELECT min({1})
+    FROM (SELECT #{2}::VARCHAR AS cell FROM {3}, all_varchar = true) LIMIT 20480)
+    WHERE cell ~ '\s*\d.*' HAVING NOT bool_or(regexp_matches(cell,
+        '^\s*(\d\d\d|\d+\D(1[3-9]|[23]\d)\D|(1[3-9]|[23]\d)\D\d+\D\d\d\d)')))), {0})"""
 
-
-def _filled(template: str, values: str = _FIELD) -> str:
-    """The expression that fills a template's slots."""
-    pieces = template.replace("{", "{{").replace("}", "}}").split("\0")
-    text = "".join(f"{{{piece}}}" if place % 2 else piece for place, piece in enumerate(pieces))
-    return f"format({literal(text)}, {values})"
-
-
-def _let(name: str, value: str, expression: str) -> str:
-    return f"list_transform([{value}], lambda {name}: {expression})[1]"
-
-
-def _joined(item: str, wanted: str, separator: str = ", ") -> str:
-    """An item for each wanted one of `fields`, or NULL if there is none."""
-    items = f"list_transform(list_filter(fields, lambda field: {wanted}), lambda field: {item})"
-    return f"nullif(array_to_string({items}, '{separator}'), '')"
-
-
-def _described(relation: str) -> str:
-    """A relation's DESCRIBE, or its error, as JSON. Unlike a subquery, it is a constant."""
-    return f"json_serialize_plan({literal(f'DESCRIBE FROM {relation}')})::VARCHAR"
+# What `_each` knows of a column.
+_NAME = """'"' || replace(field[1], '"', '""') || '"'"""
+_TYPE = "field[2]"
+_UNNAMED = "regexp_full_match({}, 'column0*' || (place - 1))"
 
 
-def _listed(description: str, what: str) -> str:
+def _sniffed(options: str, reader: str = "reader") -> str:
+    """The DESCRIBE of a reader, or its error, as JSON. Unlike a subquery, it is a constant."""
+    return f"json_serialize_plan('DESCRIBE FROM ' || {reader} || {options} || ')')::VARCHAR"
+
+
+def _listed(sniffed: str, what: str = "types") -> str:
     column = ("names", "types").index(what)
-    return f"json_extract_string({description}, '$..collection.values[{column}][*].value')"
+    return f"json_extract_string({sniffed}, '$..collection.values[{column}][*].value')"
 
 
-def _is_made_up(name: str) -> str:
-    """Whether this is what DuckDB calls the column at `place` if the header does not name it."""
-    return f"regexp_full_match({name}, 'column0*' || (place - 1))"
+def _each(item: str, wanted: str, names: str = "plain", joint: str = ",") -> str:
+    """An item for each wanted column, or NULL if there is none."""
+    fields = f"list_zip({_listed(names, 'names')}, {_listed('gaps')})"
+    items = f"list_transform({fields}, lambda field, place: if({wanted}, {item}, NULL))"
+    return f"nullif(array_to_string({items}, ' {joint} '), '')"
 
 
-def _all_made_up(description: str) -> str:
-    names = _listed(description, "names")
-    return f"list_bool_and(list_transform({names}, lambda name, place: {_is_made_up('name')}))"
-
-
-def _refusals(path: str) -> str:
-    """The branches of a CASE that give the source to use for what the sniffer refused."""
-    latin, utf16 = (source_with(path, f"encoding = '{name}'") for name in ("latin-1", "utf-16"))
-    messages = {
-        "not utf-8": "The file is not UTF-8. Save it as UTF-8 or, if it is Latin-1 or Windows-1252 "
-        f"without euro signs, long dashes or curly quotes, use the source {latin}.",
-        "when sniffing": "The file cannot be split into rows. If it mixes line ends or has stray "
-        f"quotes, use the source {source_with(path, 'strict_mode = false')}; if it is UTF-16, "
-        f"{utf16}.",
-    }
-    return " ".join(
-        f"WHEN contains(typed ->> 'error_message', '{cause}') THEN error({literal(message)})"
-        for cause, message in messages.items()
-    )
-
-
-def _cells(path: str, header: str) -> str:
-    as_text = ("all_varchar = true", "hive_types_autocast = false", "sample_size = 2048")
-    return reader(path, *_DIALECT, f"header = {header}", *as_text)
+def _guarded(guard: str, advice: str) -> str:
+    return f"format({literal(guard)}, 'typed.' || {_NAME}, {literal(advice)}, place, reader)"
 
 
 def _select(path: str) -> str:
-    """Writes the query, given `fields`, `any_named` and `has_header`."""
-    casts = csv_cells.casts(path)
-
-    def by_kind(part: str, name: str) -> str:
-        return " ".join(
-            f"WHEN field['type'] LIKE '{kind}' THEN {_filled(f'{getattr(cast, part)} AS {name}')}"
-            for kind, cast in casts.items()
-        )
-
-    quick = _joined(f"CASE {by_kind('quick', QUICK)} END", f"NOT {_IS_TEXT}")
-    # A separator at the end of each line makes a column with no name. The first column stays,
-    # since R and pandas give no name to their row labels.
-    stray = f"(any_named AND field['unnamed'] AND {_IS_TEXT} AND field['place'] > 1)"
-    item = f"CASE WHEN {_IS_TEXT} THEN field['name'] {by_kind('checked', CELL)} END"
-    empty = _joined(_filled(csv_cells.stays_empty(path)), stray, " AND ")
-    dates = _joined("field['name']", _IS_DATE)
-    order = csv_cells.date_order(f"SELECT {SLOTS[0]} FROM {_cells(path, SLOTS[1])}")
-    return f"""concat(
-        'SELECT ', {_joined(item, f"NOT {stray}")}, ' FROM (SELECT *', ', ' || {quick},
-        ' FROM ', {_filled(_cells(path, SLOTS[0]), "has_header")}, ' WHERE ' || {empty}, ')',
-        ', ' || {_filled(order, f"{dates}, has_header")})"""
+    """Writes the query from the sniffs with markers of a gap (`gaps`) and without (`plain`)."""
+    is_text, types = f"{_TYPE} = 'VARCHAR'", _listed("gaps")
+    # `nullstr` holds for every column, and `force_not_null` makes NA an empty string. So text comes
+    # from a reader without markers: a second one, if the other columns need them.
+    marked = f"({_listed('plain')} <> {types} OR 'VARCHAR' NOT IN {types})"
+    # A separator at the end of each line makes such a column. R's row labels have no name either.
+    stray = f"(header <> '' AND {_UNNAMED.format('field[1]')} AND {is_text} AND place > 1)"
+    item = f"""CASE WHEN {is_text} AND twice THEN 'plain.' || {_NAME}
+        WHEN {_TYPE} ~ 'DATE|TIMESTAMP.*' THEN {_guarded(_ORDERED, csv_advice.for_date_order(path))}
+        WHEN {_TYPE} = 'INTEGER' THEN {_guarded(_WHOLE, literal(csv_advice.for_fraction(path)))}
+        ELSE 'typed.' || {_NAME} END || ' AS ' || {_NAME}"""
+    empty = _each(_guarded(_EMPTY, literal(csv_advice.for_no_name(path))), stray, joint="AND")
+    doubles = _each(f"{_NAME} || ': DOUBLE'", f"{_TYPE} = 'INTEGER'", f"if({marked}, gaps, plain)")
+    iso = f"""CASE WHEN 'DATE' NOT IN {types} THEN ''
+        WHEN {_listed(_sniffed(f"header || {_GAPS} || {_ISO}"))} = {types} THEN {_ISO} END"""
+    return f"""list_transform([{marked} AND 'VARCHAR' IN {types}], lambda twice: concat(
+        'SELECT ', {_each(item, f"NOT {stray}")},
+        ' FROM ', reader, header, if({marked}, {_GAPS}, ''), {iso},
+        ', types = {{' || {doubles} || '}}', ') AS typed(', {_each(_NAME, "true")}, ')',
+        if(twice, ' POSITIONAL JOIN ' || reader || header || ') AS plain', ''),
+        ' WHERE ' || {empty}))[1]"""
 
 
 def rows_query(path: str) -> str:
     """A constant expression for the query that reads a source's rows."""
-    typed = reader(path, *_DIALECT, f"nullstr = {csv_cells.GAPS}")
-    # A file that DuckDB wrote may have made-up names for its header.
-    has_header = f"any_named OR {_all_made_up('plain')}"
-    # The names come from the reader of text, since `typed` takes a column named NA for unnamed.
-    names = _listed("if(has_header, plain, typed)", "names")
-    fields = f"""list_transform(list_zip({names}, {_listed("typed", "types")}), lambda pair, place:
-        {{name: '"' || replace(pair[1], '"', '""') || '"', type: pair[2], place: place,
-        unnamed: {_is_made_up("pair[1]")}}})"""
-    query = _let("has_header", has_header, _let("fields", fields, _select(path)))
+    refusals = " ".join(
+        f"WHEN contains(plain ->> 'error_message', '{cause}') THEN error({literal(message)})"
+        for cause, message in csv_advice.for_unreadable(path).items()
+    )
     # Binding this raises the reader's own error, such as that there is no such file.
-    failing = f"FROM {typed} WHERE error({literal(f'Use the source {source_with(path)}.')})"
-    # Unlike `_let`, this evaluates the descriptions, and so sniffs, only once.
-    descriptions = f"[{_described(typed)}, {_described(_cells(path, 'true'))}]"
-    return f"""list_reduce({descriptions}, lambda typed, plain: CASE
-        {_refusals(path)}
-        WHEN (typed ->> 'error')::BOOLEAN THEN {literal(failing)}
-        ELSE {_let("any_named", f"NOT {_all_made_up('typed')}", query)} END)"""
+    failing = "'FROM ' || reader || ') WHERE error(''Use read_csv for this file.'')'"
+    query = f"""CASE {refusals} WHEN (plain ->> 'error')::BOOLEAN THEN {failing}
+        ELSE {_select(path)} END"""
+    reader = literal(f"read_csv({literal(path)}, {_OPTIONS}")
+    # Markers can make the sniffer find a header or lose one. Both readers must start on one row.
+    finds_header = " ".join(
+        f"""WHEN false IN list_transform({_listed(_sniffed(options, reader), "names")},
+            lambda name, place: {_UNNAMED.format("name")}) THEN ', header = true'"""
+        for options in ("''", _GAPS)
+    )
+    # `list_reduce` names two values and evaluates each once. Nesting it doubles the time to bind.
+    return f"""list_reduce([{reader}, CASE {finds_header} ELSE '' END], lambda reader, header:
+        list_reduce([{_sniffed("header")}, {_sniffed(f"header || {_GAPS}")}],
+            lambda plain, gaps: {query}))"""
 
 
 def model_query(path: str) -> str:
     """The same for a model, whose levels are text however they are spelt, NA and '' included."""
-    as_text = "types = {'term': 'VARCHAR', 'feature': 'VARCHAR', 'level': 'VARCHAR'}"
-    exact = (as_text, "allow_quoted_nulls = false", "sample_size = -1")
-    return literal(f"FROM {reader(path, *_DIALECT, *exact)}")
+    return literal(f"""FROM read_csv({literal(path)}, {csv_advice.NO_COMMENTS}, sample_size = -1,
+        types = {{term: VARCHAR, feature: VARCHAR, level: VARCHAR}}, allow_quoted_nulls = false)""")
