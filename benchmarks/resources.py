@@ -1,5 +1,6 @@
 """Memory, growth and start-up, each measured in a new process."""
 
+import contextlib
 import itertools
 import os
 import statistics
@@ -52,6 +53,27 @@ def streamed_sql(count, threads):
     rows = lambda count: " UNION ALL ".join([_rows(count // 16)] * 16)
     fit = lambda count: con.execute("FROM ridge_fit(?, 'y', 1)", [rows(count)]).fetchall()
     return _added_megabytes(lambda: fit(1600), lambda: fit(int(count)))
+
+
+def mixed_calls():
+    import duckdb
+
+    con = _connect()
+    con.execute("""CREATE TABLE t AS
+        SELECT sin(range) AS x, 'c' || range % 3 AS c, range % 2 AS g, cos(range) AS y FROM range(5000);
+        CREATE TABLE model AS FROM ols_fit(t, 'y')""")
+    queries = [
+        "FROM ridge_fit(t, 'y', 1, ['x'])", "FROM ols_fit(t, 'y', by := 'g', errors := 'hc1')",
+        "FROM linear_predict(t, model) LIMIT 1", "FROM linear_score(t, 'y', model)",
+        "FROM ols_fit(t, 'y', weights := 'x')",
+    ]  # fmt: skip
+
+    def calls(count):
+        for query in itertools.islice(itertools.cycle(queries), count):
+            with contextlib.suppress(duckdb.InvalidInputException):  # the negative weights
+                con.execute(query).fetchall()
+
+    return _added_megabytes(lambda: calls(500), lambda: calls(10_000))
 
 
 def streamed_parquet(path):
@@ -143,6 +165,7 @@ def rows():
         added = _fresh(streamed_parquet, f"{folder}/rows.parquet")
         yield f"Memory added, Polars Parquet scan of 200M×10 | {added:.0f} MB | under 500 MB"
         yield f"Memory added, 1M groups of 5 features | {_fresh(million_groups):.0f} MB | under 2,000 MB"
+        yield f"Memory added, 10,000 mixed SQL calls | {_fresh(mixed_calls):.0f} MB | flat"
         for what in ("rows", "groups"):
             yield f"Time for ten times the {what} | {_fresh(growth, what):.1f}× | at most 12×"
         yield f"`import duckreg` | {_fresh(start_up, 'import'):.2f} s | under 0.5 s"

@@ -1,4 +1,4 @@
-"""The one exception that duckreg raises, and the phrases that its messages share."""
+"""The exception that duckreg raises, and the phrases that its messages share."""
 
 import difflib
 import importlib
@@ -16,6 +16,26 @@ class DuckregError(ValueError):
         ...     print(error)
         penalty must be a finite number of at least 0, but got -1.
     """
+
+
+class StoredAsText(DuckregError):
+    """A text column that holds `values`, which are `what` ("numbers" or "dates"), and `others`."""
+
+    column: str
+    what: str
+    values: list[str]
+    others: list[str]
+
+
+class NoSuchColumn(DuckregError):
+    """The source's `columns` lack the one that was asked for, `column`."""
+
+    column: str
+    columns: list[str]
+
+
+class PaddedLevels(DuckregError):
+    """Every level of a text column starts with a space."""
 
 
 def listing(names: Iterable[object], most: int = 8) -> str:

@@ -1,9 +1,12 @@
 """What duckreg refuses to attempt. `docs/limits.md` explains each figure."""
 
+import contextlib
 import functools
 import math
 import os
 import sys
+from collections.abc import Iterator
+from pathlib import Path
 
 from duckreg.errors import DuckregError
 
@@ -31,13 +34,16 @@ def _machine_memory() -> float:
 
 
 def _address_space() -> float:
-    """Half of any `ulimit -v`; the libraries that we load map much of the rest."""
-    if sys.platform == "win32":
+    """Half of what any `ulimit -v` has left, since allocators map more than they use."""
+    if sys.platform != "linux":
         return math.inf
     import resource
 
     cap = resource.getrlimit(resource.RLIMIT_AS)[0]
-    return math.inf if cap == resource.RLIM_INFINITY else cap / 2
+    if cap == resource.RLIM_INFINITY:
+        return math.inf
+    mapped = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+    return (cap - mapped) / 2
 
 
 def memory_limit() -> float:
@@ -45,14 +51,33 @@ def memory_limit() -> float:
     if setting is None:
         return min(_machine_memory(), _address_space())
     try:
-        return float(setting) * 1e9
+        return min(float(setting) * 1e9, _address_space())
     except ValueError:
         raise DuckregError(f"DUCKREG_MEMORY_GB must be a number, but is {setting!r}.") from None
 
 
+def has_room(size: float) -> bool:
+    return size <= _SMALL or size <= memory_limit()
+
+
 def require_memory(size: float, what: str, fix: str) -> None:
-    if size > _SMALL and size > memory_limit():
+    if not has_room(size):
         raise DuckregError(
             f"{what} would need {size / 1e9:,.1f} GB of memory, over the limit of "
             f"{memory_limit() / 1e9:,.1f} GB (DUCKREG_MEMORY_GB). {fix}"
         )
+
+
+@contextlib.contextmanager
+def refusing_when_out_of_memory() -> Iterator[None]:
+    """For what the estimates miss, such as memory that others have taken."""
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        # torch's error has no class of its own.
+        if not isinstance(error, MemoryError) and "allocate memory" not in str(error):
+            raise
+        raise DuckregError(
+            f"There is not enough memory for this request ({error}). "
+            "Use fewer features, levels, groups or folds."
+        ) from None

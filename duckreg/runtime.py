@@ -37,6 +37,7 @@ class Runtime:
     device: torch.device
     automatic: bool
     progress: Progress
+    bytes_per_result_row: int = 200
 
     @classmethod
     def start(cls, device: str, host_threads: int | None, progress: Progress) -> "Runtime":

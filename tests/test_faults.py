@@ -241,3 +241,44 @@ def test_the_bar_shows_for_long_work_in_a_terminal_only(monkeypatch, stream, qui
     pl.DataFrame(messy(0)).regreg.lasso_path("y")
     written = sys.stderr.getvalue()
     assert ("reading" in written and "solving" in written) if shown else written == ""
+
+
+def test_many_groups_stay_within_the_memory_limit_or_are_refused(tmp_path):
+    script = """
+        import resource
+        con = duckreg.register(duckdb.connect())
+        rows = lambda groups: f"SELECT range % {groups} AS g, sin(range) AS x, cos(range) AS y FROM range({3 * groups})"
+        peak = lambda: resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+        con.execute("FROM ols_fit(?, 'y', by := 'g')", [rows(2000)]).fetchall()
+        before = peak()
+        for groups in (200_000, 600_000, 3_000_000):
+            try:
+                print(con.execute("SELECT count(*) FROM ols_fit(?, 'y', by := 'g')", [rows(groups)]).fetchall()[0][0])
+            except duckdb.Error as error:
+                print("DUCKREG_MEMORY_GB" in str(error))
+        print(peak() - before < 0.5)
+    """
+    found = in_new_process(script, tmp_path, DUCKREG_MEMORY_GB="0.5")
+    assert found == ["400000", "True", "True", "True"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the limit")
+def test_large_requests_under_an_address_space_limit_are_refused(tmp_path):
+    script = """
+        import psutil, resource
+        con = duckreg.register(duckdb.connect())
+        levels = con.sql("SELECT 'c' || range % 4000 AS c, range % 17 AS g, sin(range) AS y FROM range(20000)").pl()
+        con.sql("FROM ols_fit(levels, 'y', 'g')").fetchall()
+        cap = psutil.Process().memory_info().vms + 10**9
+        resource.setrlimit(resource.RLIMIT_AS, (cap, cap))
+        def attempts():
+            for call in (lambda: duckreg.ols(levels, "y", by="g"), lambda: con.sql("FROM ols_fit(levels, 'y', by := 'g')").pl()):
+                try:
+                    call()
+                except (duckreg.DuckregError, duckdb.InvalidInputException) as error:
+                    print("would need" in str(error), "not enough memory" in str(error))
+        attempts()
+        duckreg.limits.memory_limit = lambda: float("inf")
+        attempts()
+    """
+    assert in_new_process(script, tmp_path) == ["True", "False"] * 2 + ["False", "True"] * 2

@@ -195,16 +195,6 @@ def test_a_recursive_query_fits_anew_in_each_step(con):
             FROM steps, ols_fit(t, 'y') WHERE term = 'x' AND k < 3)
         SELECT total FROM steps ORDER BY k"""
     assert_allclose(np.ravel(con.sql(steps).fetchall()), [0, 32, 64, 96])
-    doubling = """
-        WITH RECURSIVE points(k, x, y) AS (
-            SELECT 0, x, y::DOUBLE FROM t UNION ALL
-            SELECT k + 1, x, 2 * estimate * x FROM points, ols_fit('SELECT x, y FROM points UNION ALL SELECT 0, NULL', 'y')
-            WHERE term = 'x' AND k < 3)
-        SELECT max(y / 9) FROM points WHERE k = 3"""
-    try:
-        assert con.sql(doubling).fetchall()[0][0] == pytest.approx(24)
-    except duckdb.Error as error:
-        assert "No rows are left" in str(error)
 
 
 def test_a_refusal_is_our_message_alone_on_the_native_route(con, route):

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from duckreg.columns.values import decoded, takeable
-from duckreg.errors import DuckregError, listing
+from duckreg.errors import DuckregError, NoSuchColumn, PaddedLevels, StoredAsText, listing
 
 _MISSING_MARKER = (
     r"(?i)^\s*(|na|n/a|n\.a\.|#n/a|<na>|\\n|nan|null|none|nil|missing|unknown|-+|–|—|\.|\?"
@@ -37,26 +37,6 @@ _TOTAL = re.compile(r"(?i)(grand )?totals?:?")
 
 # Enough to tell a date's order or a number's separators, and few enough to try every format on.
 _EVIDENCE = 1000
-
-
-class StoredAsText(DuckregError):
-    """A text column that holds `values`, which are `what` ("numbers" or "dates"), and `others`."""
-
-    column: str
-    what: str
-    values: list[str]
-    others: list[str]
-
-
-class NoSuchColumn(DuckregError):
-    """The source's `columns` lack the one that was asked for, `column`."""
-
-    column: str
-    columns: list[str]
-
-
-class PaddedLevels(DuckregError):
-    """Every level of a text column starts with a space."""
 
 
 def no_such_column(message: str, column: str, columns: Sequence[str]) -> NoSuchColumn:

@@ -69,7 +69,8 @@ class Numbers:
         if (common != self.divisors).any():
             self.divisors, self._schema = common, None
 
-    def _bind(self, schema: pa.Schema) -> None:
+    def bind(self, schema: pa.Schema) -> None:
+        """Take the units of batches with this schema."""
         types, places = schema.types, {name: k for k, name in enumerate(schema.names)}
         positions = [0 if name is None else places[name] for name in self._names]
         found, odd = [], {}
@@ -111,7 +112,7 @@ class Numbers:
 
     def read(self, batch: pa.RecordBatch) -> Buffers:
         if self._schema is None or not self._schema.equals(batch.schema):
-            self._bind(batch.schema)
+            self.bind(batch.schema)
         batch, codes = self._convert(batch) if self._converted else (batch, self._codes)
         _, capsule = batch.__arrow_c_array__()
         columns = arrow.new_views(len(self._names))

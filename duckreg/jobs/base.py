@@ -70,6 +70,6 @@ class Job(ABC):
         """A job for one thread's rows, to be merged later; None if this one must see them all."""
         return None
 
-    def is_small(self) -> bool:
-        """Whether every thread can afford a sibling of this size."""
-        return True
+    def footprint(self) -> int:
+        """Bytes that a sibling holds which the one shared job would hold only once."""
+        return 0

@@ -8,7 +8,7 @@ import torch
 
 from duckreg.columns.batches import HeldRows, RowStore
 from duckreg.columns.guards import not_numbers
-from duckreg.columns.layout import plan_layout, require_number
+from duckreg.columns.layout import Layout, plan_layout, require_number
 from duckreg.columns.types import Column
 from duckreg.jobs.base import Job, Task
 from duckreg.models import inference
@@ -36,8 +36,8 @@ TABLES: dict[str, Callable[..., pl.DataFrame]] = {
 # With more numeric features than this, and fewer rows than those, the rows are the smaller summary.
 _WIDE = 1000
 
-# Past either of these, threads do better to share the work on one set of sums.
-_SIBLING_WIDTH, _SIBLING_BYTES = 255, 2**25
+# Past this, threads do better to share the work on one set of sums.
+_SIBLING_WIDTH = 255
 
 
 def solve(designs: Designs, request: Request, *second_look: SecondLook) -> pl.DataFrame:
@@ -47,9 +47,15 @@ def solve(designs: Designs, request: Request, *second_look: SecondLook) -> pl.Da
 
 
 class FitJob(Job):
-    def __init__(self, task: Task, columns: Mapping[str, Column], runtime: Runtime) -> None:
+    def __init__(
+        self,
+        task: Task,
+        columns: Mapping[str, Column],
+        runtime: Runtime,
+        layout: Layout | None = None,
+    ) -> None:
         super().__init__(task, columns, runtime)
-        self.layout = plan_layout(task.request, columns)
+        self.layout = layout or plan_layout(task.request, columns)
         self.keeps_rows = task.request.robust
         self._store = RowStore(task.resident) if task.request.robust else None
         self._may_be_wide = bool(task.request.function.family) and self.layout.width > _WIDE
@@ -113,12 +119,12 @@ class FitJob(Job):
         shared = self.layout.folds is not None or self.runtime.device.type != "cpu"
         if shared or self.layout.width > _SIBLING_WIDTH:
             return None
-        job = FitJob(self.task, self.columns, self.runtime.on_one_thread())
+        job = FitJob(self.task, self.columns, self.runtime.on_one_thread(), self.layout)
         job._store = self._store
         return job
 
-    def is_small(self) -> bool:
-        return self._scan is None or self._scan.footprint() <= _SIBLING_BYTES
+    def footprint(self) -> int:
+        return 0 if self._scan is None else self._scan.footprint()
 
 
 class MomentsJob(FitJob):

@@ -75,7 +75,11 @@ class State:
         for name, value in fields.items():
             if isinstance(value, np.ndarray):
                 assert value.flags.c_contiguous
-                self._record[name] = value.ctypes.data, len(value), value.shape[-1]
+                self._record[name] = (
+                    value.__array_interface__["data"][0],
+                    len(value),
+                    value.shape[-1],
+                )
             else:
                 self._record[name] = value
 

@@ -111,6 +111,7 @@ def _tests(
 
 def ols(designs: Designs, request: Request, sandwich: Sandwich | None = None) -> pl.DataFrame:
     assert isinstance(designs, TallDesigns)
+    designs.require_room(len(designs.terms) + 1)
     options, parts = request.options, []
     for groups in _groups(designs, sandwich):
         design = designs.design(groups, options.intercept)
@@ -153,6 +154,7 @@ def _condition_number(design: Design, solved: LeastSquares) -> np.ndarray:
 
 def summary(designs: Designs, request: Request, sandwich: Sandwich | None = None) -> pl.DataFrame:
     assert isinstance(designs, TallDesigns)
+    designs.require_room(1)
     parts = []
     for groups in _groups(designs, sandwich):
         design = designs.design(groups, request.options.intercept)

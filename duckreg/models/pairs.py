@@ -35,7 +35,7 @@ def pairs(designs: Designs, request: Request) -> pl.DataFrame:
     assert isinstance(designs, TallDesigns)
     names = designs.layout.features
     size, parts = len(names), []
-    tables.require_room(len(designs.kept) * size * size)
+    designs.require_room(size * size)
     units = 1 / designs.summary.divisors[1:]
     for groups in designs.batches(1):
         designs.cells(designs.totals, groups).check_range()

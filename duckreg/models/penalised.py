@@ -63,7 +63,7 @@ def penalised(designs: Designs, request: Request) -> pl.DataFrame:
     options, job = request.options, request.function.job
     steps = 1 if job == "fit" else len(options.penalties or range(options.n_penalties))
     count, terms = len(designs.kept), len(designs.terms) + 1
-    tables.require_room(count * terms * (steps if job == "path" else 1))
+    designs.require_room(terms * (steps if job == "path" else 1))
     folds = designs.most_folds if request.validates else 0
     if folds:
         # A fold's sums and Gram matrices, twice each, and a dozen arrays the size of its path.

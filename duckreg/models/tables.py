@@ -9,7 +9,6 @@ import pyarrow as pa
 
 from duckreg.columns.values import as_frame
 from duckreg.errors import DuckregError
-from duckreg.limits import require_memory
 from duckreg.request.parse import Request
 from duckreg.request.results import sql_type
 from duckreg.summaries.design import Design, Designs
@@ -79,12 +78,6 @@ def keyed(
 
 def stack(tables: Sequence[pl.DataFrame]) -> pl.DataFrame:
     return tables[0] if len(tables) == 1 else pl.concat(tables)
-
-
-def require_room(rows: int) -> None:
-    require_memory(
-        200 * rows, f"A result of {rows:,} rows", "Use fewer groups, terms or penalties."
-    )
 
 
 def has_default_grid(request: Request) -> bool:

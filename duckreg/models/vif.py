@@ -13,6 +13,7 @@ from duckreg.summaries.design import Designs
 
 def vif(designs: Designs, request: Request) -> pl.DataFrame:
     """Infinite for every term of an exact dependency, NULL for a constant."""
+    designs.require_room(len(designs.terms))
     parts = []
     for groups in designs.batches(1):
         design = designs.design(groups, intercept=True)

@@ -32,6 +32,15 @@ class Request:
         return self.options.errors != "classical" or bool(self.options.cluster)
 
     @property
+    def iterates(self) -> bool:
+        """Whether the work that follows the scan may be more than one factorisation."""
+        options, function = self.options, self.function
+        direct = (
+            function.job in ("ols", "summary", "vif", "pairs", "score") or function.name == "ridge"
+        )
+        return not direct or self.robust or options.positive or bool(options.bound or options.by)
+
+    @property
     def columns(self) -> tuple[str, ...]:
         """The result's columns, after its keys."""
         options = self.options

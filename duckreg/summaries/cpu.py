@@ -15,7 +15,7 @@ _FEW_CELLS = 1024
 _MOST_PRIVATE_BYTES = 2**30
 
 # With more cells than this, narrow rows go straight to their cells, unsorted.
-_SCATTERED_CELLS = 128
+_SCATTERED_CELLS, _SCATTERED_WIDTH = 1024, 8
 
 # Less work than this many values does not repay waking a thread.
 _VALUES_PER_THREAD = 200_000
@@ -54,7 +54,7 @@ class CpuKernel:
     def scatters(self) -> bool:
         """If so, a cell needs no run of rows, and a batch of any size will do."""
         sums = self._sums
-        narrow = sums.slots == sums.layout.width <= scatter.WIDEST
+        narrow = sums.slots == sums.layout.width <= _SCATTERED_WIDTH
         return narrow and not sums.layout.categories and sums.size > _SCATTERED_CELLS
 
     def add(self, chunk: Chunk, cells: np.ndarray | None, faults: np.ndarray) -> None:

@@ -14,6 +14,7 @@ from duckreg.columns.layout import Layout
 from duckreg.columns.levels import Levels
 from duckreg.columns.values import group_order, sort_order
 from duckreg.errors import DuckregError
+from duckreg.limits import require_memory
 from duckreg.runtime import Runtime
 from duckreg.solvers.loss import Loss
 from duckreg.summaries.terms import Terms
@@ -55,6 +56,7 @@ class Designs(ABC):
     kept: np.ndarray  # rows by group
     dropped: np.ndarray
     most_folds: int
+    held_bytes = 0
 
     def __init__(
         self,
@@ -78,6 +80,12 @@ class Designs(ABC):
             raise self.gaps.nothing_left(self.layout, dropped)
         if self.layout.guards_loss and not may_drop_most:
             self.gaps.require_half(self.layout, kept, dropped)
+
+    def require_room(self, rows_per_group: int) -> None:
+        """For a result, beside the sums."""
+        rows = len(self.kept) * rows_per_group
+        size = self.held_bytes + rows * self.runtime.bytes_per_result_row
+        require_memory(size, f"A result of {rows:,} rows", "Use fewer groups, terms or penalties.")
 
     def batches(self, values_per_group: int) -> Iterator[np.ndarray]:
         """Group numbers in key order."""

@@ -63,9 +63,9 @@ class Sums:
     def _require(self, size: int, slots: int) -> None:
         layout = self.layout
         levels = slots - layout.width - layout.imputed
-        # Growing, merging and solving each need about as much again.
+        # Growing, merging and solving each need about as much again, and each cell has its key.
         require_memory(
-            2 * self.bytes_for(size, slots) + 48 * slots * slots,
+            2 * self.bytes_for(size, slots) + 200 * size + 48 * slots * slots,
             f"The moments of {len(layout.numbers):,} numbers and {levels:,} levels, "
             f"in {size:,} cells (groups × folds),",
             "Use fewer features, levels, groups or folds.",

@@ -138,6 +138,7 @@ class TallDesigns(Designs):
             self.totals = Sums(self.layout, count, summary.sums.slots)
             self.totals.add(summary.sums, np.arange(summary.sums.size), summary.cell_group)
         self.most_folds = int(summary.cell_fold.max(initial=0)) + 1
+        self.held_bytes = 2 * summary.sums.bytes_for(summary.sums.size, summary.sums.slots)
         self.kept = self.totals.kept
         self.dropped = self.totals.seen - self.kept
 

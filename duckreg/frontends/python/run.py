@@ -15,6 +15,7 @@ from duckreg.frontends.python.dask import DaskSource
 from duckreg.frontends.python.moments import Moments, fit_moments
 from duckreg.frontends.python.relations import RelationSource
 from duckreg.frontends.python.sources import ArrowSource, PandasSource, PolarsSource, Source
+from duckreg.limits import refusing_when_out_of_memory
 from duckreg.models.stored import StoredModel
 from duckreg.progress import Bar, Progress
 from duckreg.request.functions import Function
@@ -50,7 +51,7 @@ def read_model(model: Source) -> StoredModel:
 
 
 def run(function: Function, data: Any, arguments: dict[str, Any]) -> pl.DataFrame | Moments:
-    with closing(Bar()) as bar:
+    with closing(Bar()) as bar, refusing_when_out_of_memory():
         if isinstance(data, Moments):
             request = parse(function, arguments)
             return fit_moments(data, request, Runtime.start(request.options.device, None, bar))

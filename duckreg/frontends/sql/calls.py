@@ -36,6 +36,8 @@ TURNS, _TURN, _GROWTH = 256, 0.05, 1 / 20
 # Should it come back after all, solving starts over.
 _PATIENCE = 0.5
 
+_FEW_VALUES = 2**18
+
 
 class _Abandoned(Exception):
     pass
@@ -50,7 +52,9 @@ class _Watch(Progress):
 
 
 def _runtime(order: Order, request: Request) -> Runtime:
-    return Runtime.start(request.options.device, order.threads, _Watch())
+    runtime = Runtime.start(request.options.device, order.threads, _Watch())
+    runtime.bytes_per_result_row = 520  # it is copied on its way into DuckDB
+    return runtime
 
 
 def _columns(schema: dict[str, str], names: list[str]) -> dict[str, Column]:
@@ -83,6 +87,9 @@ class Call(Feeding):
         if self._solving is None:
             self._started = time.monotonic()
             self.end_scan(fed)
+            if not self.job.task.request.iterates and fed * len(self.job.columns) < _FEW_VALUES:
+                self._solving = futures.Future()  # waking another thread would take longer
+                self._solving.set_result(self._finish())
         return self._solve_for(max(_TURN, (time.monotonic() - self._started) * _GROWTH))
 
     def _solve_for(self, seconds: float) -> bool:
@@ -118,7 +125,9 @@ class FitCall(Call):
     def end_scan(self, fed: int) -> None:
         super().end_scan(fed)
         if isinstance(self.job, FitJob) and (keys := self.job.designs.keys) is not None:
-            self.job.designs.keys = pa.record_batch({PLACE: np.argsort(group_order(keys)) + 1})
+            lone_whole = keys.schema.names == [key_field(0, True)]
+            places = keys.column(0) if lone_whole else np.argsort(group_order(keys)) + 1
+            self.job.designs.keys = pa.record_batch({PLACE: places})
 
 
 class RollingCall(Call):

@@ -6,8 +6,7 @@ import itertools
 import re
 from datetime import datetime
 
-from duckreg.columns.guards import NoSuchColumn, PaddedLevels, StoredAsText
-from duckreg.errors import DuckregError, listing
+from duckreg.errors import DuckregError, NoSuchColumn, PaddedLevels, StoredAsText, listing
 from duckreg.quoting import literal
 
 # The sniffer would take a row that starts with #N/A for a comment.

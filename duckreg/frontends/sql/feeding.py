@@ -11,9 +11,13 @@ from duckreg.columns.batches import concatenate
 from duckreg.errors import DuckregError
 from duckreg.frontends.sql import interrupts
 from duckreg.jobs import Job
+from duckreg.limits import has_room
 
 # A thread hands its rows over once they hold this many values; more would fall out of its cache.
 BATCH_VALUES = 5 * 2**17
+
+# Once the threads' own jobs hold this much together, they share one.
+_MOST_OWN_BYTES = 2**28
 
 _SECONDS_BETWEEN_LOOKS = 0.025
 
@@ -37,7 +41,8 @@ class Lane:
                 self.feeding.job.update(batch)
             return
         self.own.update(batch)
-        if not self.own.is_small():
+        held = self.own.footprint() * len(self.feeding.readers)
+        if held > _MOST_OWN_BYTES or not has_room(8 * held):
             self._parts, self.own = [self.own.part()], None
 
     def end(self) -> list[Any]:
@@ -72,6 +77,7 @@ class Feeding:
         self.job, self.listens, self.time_zone = job, listens, time_zone
         self.lock = threading.Lock()
         self.readers: dict[int, Any] = {}  # by thread; lanes, unless the job predicts
+        self.fields: Any = None  # what the native route has found out about the rows
         self._stop: Callable[[], None] = lambda: None
         self._closed = False
         self.failure: BaseException | None = None
@@ -95,7 +101,9 @@ class Feeding:
         lanes: list[Lane] = list(self.readers.values())
         self.readers = {}
         if lanes:
-            ends = self.job.runtime.map(Lane.end, lanes)
+            runtime = self.job.runtime
+            shares = [lanes[a:b] for a, b in runtime.split(len(lanes), 1)]
+            ends = runtime.map(lambda own: [p for lane in own for p in lane.end()], shares)
             self.job.merge(*(part for parts in ends for part in parts))
         return sum(lane.rows for lane in lanes)
 

@@ -20,6 +20,7 @@ WHOLE_TYPES = ("TINYINT", "SMALLINT", "INTEGER", "BIGINT", "UTINYINT", "USMALLIN
 
 _EVERY_COLUMN = "struct_pack(*COLUMNS(*))"
 _SCHEMA = f"typeof({_EVERY_COLUMN})"
+_LISTED_KEY, _KEYS = f"__duckreg_keys[{PLACE}]", "__duckreg_key.*"
 
 # How tools such as dbt ask for a result's columns without its rows.
 _COLUMNS_ONLY = re.compile(r"(?i)\slimit\s+0[\s);]*$")
@@ -79,16 +80,17 @@ def _feeding(request: Request, relation: str, order: str, *more: str) -> tuple[s
 
 def _result(request: Request) -> str:
     """A list of structs. Between the turns of `list_reduce`, DuckDB looks for an interrupt."""
-    wait = "__duckreg_wait(__duckreg_call, __duckreg_fed)"
-    turns = f"list_reduce(range({wait}), lambda __duckreg_left, __duckreg_turn: {wait}, 0)"
+    turns = wait = "__duckreg_wait(__duckreg_call, __duckreg_fed)"
+    if request.iterates:
+        turns = f"list_reduce(range({wait}), lambda __duckreg_left, __duckreg_turn: {wait}, 0)"
     return f"__duckreg_{result_table(request.function)}(__duckreg_call, {turns})"
 
 
-def _keyed(request: Request, fed: str, shown: Iterable[str], keys: str = "") -> str:
+def _keyed(request: Request, fed: str, shown: Iterable[str], key: str = _LISTED_KEY) -> str:
     """`fed` is one row, with a list of keys that keep their types by never leaving DuckDB."""
     return f"""
-    SELECT __duckreg_key.* {keys}, {", ".join(shown)} FROM (
-        SELECT __duckreg_keys[{PLACE}] AS __duckreg_key, * EXCLUDE (__duckreg_keys) FROM (
+    SELECT {", ".join(shown)} FROM (
+        SELECT {key} AS __duckreg_key, * EXCLUDE (__duckreg_keys) FROM (
             SELECT __duckreg_keys, unnest({_result(request)}, max_depth := 2) FROM ({fed})))"""
 
 
@@ -100,7 +102,12 @@ def _fit_plan(request: Request, order: str, relation: str) -> str:
         SELECT {", ".join(shown)} FROM (
             SELECT unnest({_result(request)}, max_depth := 2)
             FROM (SELECT {aggregates} FROM {source}))"""
-    fields = _key_fields(keys)
+    fields, key = _key_fields(keys), _LISTED_KEY
+    if len(keys) == 1:  # a lone whole number is its own place, which spares DuckDB the grouping
+        del fields[key_field(0, True)]
+        sample = f"__duckreg_keys[1].{keys[0]}"
+        own = f"cast_to_type(struct_pack({keys[0]} := {PLACE}), __duckreg_keys[1])"
+        key = f"CASE WHEN typeof({sample}) IN {WHOLE_TYPES} THEN {own} ELSE {key} END"
     groups = f"""
         SELECT {", ".join(f"{value} AS {name}" for name, value in fields.items())},
             first(struct_pack({", ".join(keys)})) AS __duckreg_key, {aggregates}
@@ -110,7 +117,7 @@ def _fit_plan(request: Request, order: str, relation: str) -> str:
         SELECT max(__duckreg_call) AS __duckreg_call, sum(__duckreg_fed)::BIGINT AS __duckreg_fed,
             list(__duckreg_key ORDER BY {in_order}) AS __duckreg_keys
         FROM ({groups})"""
-    return _keyed(request, fed, shown)
+    return _keyed(request, fed, [_KEYS, *shown], key)
 
 
 def _rolling_plan(request: Request, order: str, relation: str) -> str:
@@ -122,7 +129,7 @@ def _rolling_plan(request: Request, order: str, relation: str) -> str:
         FROM (SELECT *, row_number() OVER () AS {PLACE} FROM {source})"""
     names = enumerate(request.columns[:-1], 1)
     estimates = (f"{ESTIMATES}[{place}] AS {identifier(name)}" for place, name in names)
-    return _keyed(request, fed, [*estimates, "n_obs"])
+    return _keyed(request, fed, [_KEYS, *estimates, "n_obs"])
 
 
 def _loaded(order: str, model: str, *more: str) -> str:
@@ -157,7 +164,7 @@ def _score_plan(request: Request, order: str, relation: str, model: str) -> str:
     return f"""
     SELECT DISTINCT * FROM (
         WITH __duckreg_loaded AS MATERIALIZED ({_loaded(order, numbered, keys)})
-        {_keyed(request, fed, request.columns, f"EXCLUDE ({PLACE})")})
+        {_keyed(request, fed, [f"{_KEYS} EXCLUDE ({PLACE})", *request.columns])})
     ORDER BY ALL ASC NULLS LAST"""
 
 

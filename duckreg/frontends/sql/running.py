@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from duckreg.errors import DuckregError
 from duckreg.frontends.sql.native.extension import shared
 from duckreg.frontends.sql.sources import with_advice
+from duckreg.limits import refusing_when_out_of_memory
 from duckreg.threads import wait_until_idle
 
 if TYPE_CHECKING:
@@ -94,11 +95,12 @@ def using(number: int) -> "Iterator[Feeding]":
     if entry is None:
         raise DuckregError("This duckreg call has ended.")
     try:
-        with entry.lock:
-            if entry.failure is not None:
-                raise DuckregError(entry.failure)
-            call = entry.call = entry.call or entry.start()
-        yield call
+        with refusing_when_out_of_memory():
+            with entry.lock:
+                if entry.failure is not None:
+                    raise DuckregError(entry.failure)
+                call = entry.call = entry.call or entry.start()
+            yield call
     except BaseException as error:
         first = entry.failure
         if first is None and isinstance(error, DuckregError):

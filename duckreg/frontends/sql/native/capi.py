@@ -53,7 +53,7 @@ class _Functions:
         function.restype = _NARROW_RESULTS.get(name, Word)
 
         def call(*arguments: Any) -> int:
-            return function(*(Word(a) if isinstance(a, int) else a for a in arguments))
+            return function(*[Word(a) if isinstance(a, int) else a for a in arguments])
 
         call.address = address(function)  # type: ignore[attr-defined]
         setattr(self, name, call)

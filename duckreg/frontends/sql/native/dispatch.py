@@ -55,8 +55,10 @@ def _read_rows(name: str, chunk: int, out: int, kernel_ran: bool) -> None:
             raise DuckregError(running.REPEATED)
         if reader is None:
             start = readers.start_lane if name == "feed" else readers.start_predictor
-            with fields.find_fields(chunk, call.job.task.reads, call.time_zone) as found:
-                reader = call.readers[thread] = start(call, found)
+            call.fields = call.fields or fields.find_fields(
+                chunk, call.job.task.reads, call.time_zone
+            )
+            reader = call.readers[thread] = start(call, call.fields)
         if kernel_ran:
             reader.visit(out)
         else:

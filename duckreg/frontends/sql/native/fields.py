@@ -1,14 +1,13 @@
 """The columns that a job reads, found among the fields of the struct that a plan feeds."""
 
-import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from duckreg.frontends.sql.native import exchange
-from duckreg.frontends.sql.native.capi import TypeId, destroy, duckdb, owned, take_text
+from duckreg.frontends.sql.native.capi import TypeId, destroy, duckdb, take_text
 from duckreg.kernels import arrow
 
 _TIMESTAMPS = (
@@ -29,50 +28,53 @@ _AS_IN_ARROW: dict[int, int] = {
 _STORAGE: dict[int, int] = {**_AS_IN_ARROW, TypeId.BOOLEAN: arrow.UINT8}
 
 
+class LogicalType:
+    """A DuckDB type that lives as long as this object."""
+
+    def __init__(self, handle: int) -> None:
+        self.handle, self.id = handle, duckdb.get_type_id(handle)
+
+    def __del__(self) -> None:
+        destroy("logical_type", self.handle)
+
+
 class Field(NamedTuple):
     position: int
-    handle: int  # its DuckDB type, valid inside `find_fields`
-    type_id: int
+    type: LogicalType
     arrow_type: pa.DataType
 
     @property
     def storage(self) -> int | None:
         """How the row kernels read it in place, if they can."""
-        decimal = self.type_id == TypeId.DECIMAL
-        return _STORAGE.get(duckdb.decimal_internal_type(self.handle) if decimal else self.type_id)
+        decimal = self.type.id == TypeId.DECIMAL
+        return _STORAGE.get(
+            duckdb.decimal_internal_type(self.type.handle) if decimal else self.type.id
+        )
 
     @property
     def bytes_to_copy(self) -> int:
         """Per value; 0 if a plain copy would not be an Arrow array."""
-        plain = self.type_id in _AS_IN_ARROW or self.type_id == TypeId.ENUM
+        plain = self.type.id in _AS_IN_ARROW or self.type.id == TypeId.ENUM
         return self.arrow_type.bit_width // 8 if plain else 0
 
 
-@contextlib.contextmanager
-def find_fields(chunk: int, names: Sequence[str], time_zone: str) -> Iterator[dict[str, Field]]:
-    with owned(
-        "logical_type", duckdb.vector_get_column_type(duckdb.data_chunk_get_vector(chunk, 1))
-    ) as struct:
-        count = duckdb.struct_type_child_count(struct)
-        known = {take_text(duckdb.struct_type_child_name(struct, k)): k for k in range(count)}
-        positions = [known[name] for name in names]
-        handles = [duckdb.struct_type_child_type(struct, position) for position in positions]
-    try:
-        fields, arrow_types = {}, exchange.arrow_schema(handles, names).types
-        for name, position, handle, kind in zip(
-            names, positions, handles, arrow_types, strict=True
-        ):
-            if getattr(kind, "tz", None):
-                kind = pa.timestamp(kind.unit, time_zone)
-            fields[name] = Field(position, handle, duckdb.get_type_id(handle), kind)
-        yield fields
-    finally:
-        for handle in handles:
-            destroy("logical_type", handle)
+def find_fields(chunk: int, names: Sequence[str], time_zone: str) -> dict[str, Field]:
+    struct = LogicalType(duckdb.vector_get_column_type(duckdb.data_chunk_get_vector(chunk, 1)))
+    count = duckdb.struct_type_child_count(struct.handle)
+    positions = {
+        take_text(duckdb.struct_type_child_name(struct.handle, k)): k for k in range(count)
+    }
+    types = [LogicalType(duckdb.struct_type_child_type(struct.handle, positions[n])) for n in names]
+    fields, schema = {}, exchange.arrow_schema([own.handle for own in types], names)
+    for name, own, kind in zip(names, types, schema.types, strict=True):
+        if getattr(kind, "tz", None):
+            kind = pa.timestamp(kind.unit, time_zone)
+        fields[name] = Field(positions[name], own, kind)
+    return fields
 
 
-def no_rows(fields: dict[str, Field]) -> pa.RecordBatch:
-    return pa.record_batch([pa.nulls(0, f.arrow_type) for f in fields.values()], list(fields))
+def schema_of(fields: dict[str, Field]) -> pa.Schema:
+    return pa.schema([(name, field.arrow_type) for name, field in fields.items()])
 
 
 def in_place(fields: dict[str, Field], names: Sequence[str | None]) -> np.ndarray | None:

@@ -11,7 +11,7 @@ from duckreg.columns.types import is_scaled
 from duckreg.frontends.sql.feeding import BATCH_VALUES, Feeding, Lane
 from duckreg.frontends.sql.native import exchange
 from duckreg.frontends.sql.native.capi import VECTOR, TypeId, destroy, duckdb, words
-from duckreg.frontends.sql.native.fields import Field, in_place, no_rows
+from duckreg.frontends.sql.native.fields import Field, in_place, schema_of
 from duckreg.jobs import Job
 from duckreg.jobs.apply import PredictJob
 from duckreg.jobs.fit import FitJob
@@ -43,7 +43,7 @@ class SummingLane(Lane):
         assert isinstance(self.own, FitJob)
         layout, scan = self.own.layout, self.own.scan()
         self._encoder, self._faults = scan.encoder, scan.encoder.new_faults()
-        self._encoder.numbers.read(no_rows(fields))  # which tells it their units
+        self._encoder.numbers.bind(schema_of(fields))
         self.kernel = vectors.compiled(vectors.sum_rows)
         self.state = vectors.State(
             vectors.SUMMING,
@@ -77,11 +77,11 @@ class Copier:
         self._names = list(fields)
         self._copied = {name: field for name, field in fields.items() if field.bytes_to_copy}
         converted = {name: field for name, field in fields.items() if not field.bytes_to_copy}
-        self._schema = pa.schema((name, field.arrow_type) for name, field in converted.items())
+        self._schema = schema_of(converted)
         self._enums = {
-            name: exchange.enum_values(field.handle)
+            name: exchange.enum_values(field.type.handle)
             for name, field in fields.items()
-            if field.type_id == TypeId.ENUM
+            if field.type.id == TypeId.ENUM
         }
         self._capacity = (least_rows + 2 * VECTOR - 1) // VECTOR * VECTOR
         self._sources = np.zeros(len(self._copied), vectors.COPIED)
@@ -92,7 +92,7 @@ class Copier:
             [0, *(self._capacity // 8 + self._capacity * size for size in sizes)]
         )
         self._arrays = np.zeros((self._capacity // 64, exchange.ARRAY_WORDS), np.int64)
-        handles = [field.handle for field in converted.values()]
+        handles = [field.type.handle for field in converted.values()]
         self._chunk = duckdb.create_data_chunk(words(handles), len(handles)) if handles else 0
         self.kernel = vectors.compiled(vectors.copy_rows)
         self.state = vectors.State(
@@ -179,7 +179,7 @@ class SumPredictor:
         self, feeding: Feeding, model: Sum, fields: dict[str, Field], sources: np.ndarray
     ) -> None:
         self._feeding, self._names = feeding, model.names
-        model.numbers.read(no_rows(fields))  # which tells it their units
+        model.numbers.bind(schema_of(fields))
         self.kernel = vectors.compiled(vectors.predict_rows)
         self.state = vectors.State(
             vectors.PREDICTING,
