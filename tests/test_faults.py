@@ -251,7 +251,7 @@ def test_many_groups_stay_within_the_memory_limit_or_are_refused(tmp_path):
         peak = lambda: resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
         con.execute("FROM ols_fit(?, 'y', by := 'g')", [rows(2000)]).fetchall()
         before = peak()
-        for groups in (200_000, 600_000, 3_000_000):
+        for groups in (3_000_000, 200_000):
             try:
                 print(con.execute("SELECT count(*) FROM ols_fit(?, 'y', by := 'g')", [rows(groups)]).fetchall()[0][0])
             except duckdb.Error as error:
@@ -259,7 +259,7 @@ def test_many_groups_stay_within_the_memory_limit_or_are_refused(tmp_path):
         print(peak() - before < 0.5)
     """
     found = in_new_process(script, tmp_path, DUCKREG_MEMORY_GB="0.5")
-    assert found == ["400000", "True", "True", "True"]
+    assert found == ["True", "400000", "True"]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the limit")

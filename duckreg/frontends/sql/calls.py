@@ -115,6 +115,7 @@ class Call(Feeding):
 
     def close(self) -> None:
         self._watch.closed = True
+        self.failure = None  # its traceback would keep the job's memory until a collection
         super().close()
         self.job.close()
 
