@@ -4,7 +4,7 @@ BIN := .venv/bin
 # Peers are timed on the BLAS kernels that they would pick for themselves.
 BENCH := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m benchmarks
 
-.PHONY: demo test bench gpu
+.PHONY: demo test bench gpu generate
 
 demo: .venv/demo
 	$(BIN)/python examples/diabetes.py
@@ -14,6 +14,9 @@ test: .venv/dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/pytest -q -n 2
+
+generate: .venv/dev
+	$(BIN)/python tools/generate.py
 
 bench: .venv/bench .venv-adelie/ready
 	$(BENCH) $(ONLY)

@@ -40,8 +40,9 @@ class PaddedLevels(DuckregError):
 
 def listing(names: Iterable[object], most: int = 8) -> str:
     shown = [repr(name) for name in names]
-    more = f" and {len(shown) - most:,} more" if len(shown) > most else ""
-    return ", ".join(shown[:most]) + more
+    if len(shown) <= most + 3:  # a count of the last few would save nothing
+        return ", ".join(shown)
+    return f"{', '.join(shown[:most])} and {len(shown) - most:,} more"
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:
@@ -50,7 +51,7 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     nearest = difflib.get_close_matches(name.casefold(), by_folded, n=1)
     if nearest:
         return f"Did you mean {by_folded[nearest[0]]!r}?"
-    return f"Choose from {listing(by_folded.values())}."
+    return f"Choose from {listing(by_folded.values(), 30)}."
 
 
 def import_extra(module: str, extra: str) -> ModuleType:

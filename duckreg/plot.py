@@ -119,7 +119,7 @@ def cv(result: Any, ax: Any = None) -> Any:
     Example:
         >>> ax = duckreg.plot.cv(duckreg.lasso_path(df, "y", folds=5))
     """
-    from duckreg.models.validation import choose
+    from duckreg.fits.validation import choose
 
     needed = ["term", "penalty", "step", "cv_mse", "cv_se"]
     table = _positive_penalties(_read(result, needed, "a _path function with folds", "term"))

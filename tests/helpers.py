@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import textwrap
+from pathlib import Path
 
 import duckdb
 import numpy as np
@@ -16,6 +17,24 @@ from polars.testing import assert_frame_equal
 import duckreg
 from duckreg.frontends.sql.native import extension
 from duckreg.request.functions import FUNCTIONS
+
+ROOT = Path(__file__).parents[1]
+
+# (function, arguments, options) for `messy` frames
+CALLS = [
+    ("ols", ["y"], {"errors": "hc3", "missing": "impute"}),
+    ("ols", ["y"], {"cluster": "w"}),
+    ("ols_summary", ["y"], {"weights": "w"}),
+    ("ridge", ["y", 2.0], {"standardize": True, "missing": "impute"}),
+    ("lasso", ["y"], {"bound": 2.0}),
+    ("group_lasso", ["y", 0.1], {"group_weights": "sqrt_size"}),
+    ("lasso_path", ["y"], {"n_penalties": 6, "folds": 3}),
+    ("ridge_cv", ["y"], {"n_penalties": 20, "weights": "w", "missing": "impute"}),
+    ("elastic_net_cv", ["y"], {"n_penalties": 8, "l1_ratio": [0.0, 0.5, 1.0], "fold_column": "w"}),
+    ("corr_matrix", [], {"weights": "w"}),
+    ("cov_matrix", [], {}),
+    ("vif", [], {}),
+]
 
 ENDLESS = "SELECT range AS x, random() AS y FROM range(1000000000000)"
 PRELUDE = f"""

@@ -5,9 +5,11 @@ import threading
 from collections.abc import Collection, Iterator, Sequence
 from typing import IO
 
+import numpy as np
 import pyarrow as pa
 
 from duckreg.columns.layout import Layout
+from duckreg.columns.values import takeable
 from duckreg.columns.widening import same_encoding, unite
 from duckreg.limits import require_memory
 
@@ -29,6 +31,12 @@ def concatenate(batches: Sequence[pa.RecordBatch], keys: Collection[str] = ()) -
     return pa.record_batch(
         {n: unite([batch.column(n) for batch in batches], n, n in keys) for n in schema.names}
     )
+
+
+def filtered(batch: pa.RecordBatch, wanted: np.ndarray) -> pa.RecordBatch:
+    if wanted.all():
+        return batch
+    return pa.record_batch(list(map(takeable, batch.columns)), batch.schema.names).filter(wanted)
 
 
 class Rebatcher:
@@ -88,7 +96,7 @@ class RowStore:
 
     def __init__(self, resident: bool) -> None:
         self._resident = resident  # the caller holds them in memory anyway
-        self._batches: list[pa.RecordBatch] = []
+        self.in_memory: list[pa.RecordBatch] = []
         self._bytes = 0
         self._file: IO[bytes] | None = None
         self._writer: pa.ipc.RecordBatchStreamWriter
@@ -102,7 +110,7 @@ class RowStore:
     def _add(self, batch: pa.RecordBatch) -> None:
         self._bytes += 0 if self._resident else batch.get_total_buffer_size()
         if self._bytes <= _MOST_KEPT_BYTES:
-            self._batches.append(batch)
+            self.in_memory.append(batch)
             return
         if self._file is None:
             self._file = tempfile.TemporaryFile()  # noqa: SIM115  # closed by `close`
@@ -114,7 +122,14 @@ class RowStore:
         self._writer.write_batch(batch)
 
     def __iter__(self) -> Iterator[pa.RecordBatch]:
-        yield from self._batches
+        yield from self.in_memory
+        yield from self.spilled()
+
+    @property
+    def has_spilled(self) -> bool:
+        return self._file is not None
+
+    def spilled(self) -> Iterator[pa.RecordBatch]:
         for start, _ in self._streams:
             assert self._file is not None
             self._file.seek(start)

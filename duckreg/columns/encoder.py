@@ -1,22 +1,26 @@
 """Turn each batch into what the row kernels read, and its faults into errors."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 
+from duckreg.columns.crossings import CrossedCells, CrossingIndex
+from duckreg.columns.derived import Deriver
 from duckreg.columns.gaps import Gaps
 from duckreg.columns.keys import KeyIndex, TooManyKeys, ValueIndex
 from duckreg.columns.layout import Layout
 from duckreg.columns.levels import LevelIndex, Levels
-from duckreg.columns.numbers import Buffers, Numbers
+from duckreg.columns.numbers import Buffers, Numbers, infinity_error
+from duckreg.columns.planning import OFFSET
 from duckreg.columns.types import Column
 from duckreg.columns.values import is_missing, without_nan
 from duckreg.errors import DuckregError
 from duckreg.kernels import block
 from duckreg.limits import MAX_FOLDS, MAX_GROUPS
 from duckreg.runtime import Runtime
+from duckreg.terms.reader import parse_arithmetic
 
 IN_ORDER = np.empty(0, np.int32)
 _NO_SKIPS = np.empty(0, np.bool_)
@@ -26,23 +30,23 @@ _NO_SKIPS = np.empty(0, np.bool_)
 class Chunk:
     size: int
     buffers: Buffers
-    codes: np.ndarray  # [categories, rows]: each row's slot
-    skip: np.ndarray  # rows that lack a level, fold or cluster; empty if there are none
+    codes: np.ndarray  # [categories and crossings, rows]: each row's slot
+    scales: np.ndarray  # for the last of those, what the row has in that slot in place of 1
+    skip: np.ndarray  # rows that lack a level, fold, cluster or offset; empty if there are none
     imputed: int
     groups: np.ndarray | None
-    batch: pa.RecordBatch
+    batch: pa.RecordBatch  # with the derived columns
+    folds: np.ndarray | None = None  # only on a second look, numbered as the summary's are
+    leverage: np.ndarray | None = None  # what effects that are not among the terms add to it
 
     def rows(self, order: np.ndarray = IN_ORDER) -> block.Rows:
         """The kernels' argument, with scratch space for one thread."""
-        space = block.scratch(len(self.buffers.columns), len(self.codes) + self.imputed)
-        return block.Rows(self.buffers.columns, self.codes, self.skip, order, self.imputed, space)
+        columns = self.buffers.columns
+        space = block.scratch(len(columns), len(self.codes) + self.imputed)
+        return block.Rows(columns, self.codes, self.scales, self.skip, order, self.imputed, space)
 
     def group_ids(self) -> np.ndarray:
         return np.zeros(self.size, np.int32) if self.groups is None else self.groups
-
-
-def infinity_error(name: str) -> DuckregError:
-    return DuckregError(f"Column {name!r} holds infinity. Filter those rows out, or make it NULL.")
 
 
 class Encoder:
@@ -50,7 +54,11 @@ class Encoder:
 
     def __init__(self, layout: Layout, columns: Mapping[str, Column], runtime: Runtime) -> None:
         self.layout = layout
-        self.numbers = Numbers((layout.weights, *layout.numbers), columns, weighted=True)
+        derived = {name: parse_arithmetic(text) for name, text in layout.derived.items()}
+        self._deriver = Deriver(derived, columns, runtime)
+        self.numbers = Numbers(
+            (layout.weights, *layout.numbers), self._deriver.columns, weighted=True
+        )
         self.slots = layout.width + layout.imputed
         self.gaps = Gaps()
         self._keys = KeyIndex(layout.by, runtime, layout.enums, MAX_GROUPS) if layout.by else None
@@ -58,6 +66,7 @@ class Encoder:
             LevelIndex(name, name in layout.enums, name in layout.guarded, runtime)
             for name in layout.categories
         ]
+        self._crossings = [CrossingIndex(crossing, runtime) for crossing in layout.crossings]
         self._folds = None
         if (name := layout.fold_column) is not None:
             self._folds = ValueIndex(runtime, name in layout.enums, MAX_FOLDS + 1, name)
@@ -71,6 +80,9 @@ class Encoder:
 
     def levels(self) -> list[Levels]:
         return [index.levels() for index in self._levels]
+
+    def crossed_cells(self) -> list[CrossedCells]:
+        return [index.cells() for index in self._crossings]
 
     def fold_values(self) -> pa.Array | None:
         return None if self._folds is None else self._folds.values()
@@ -100,20 +112,58 @@ class Encoder:
         self.slots += index.size - known
         return slots
 
+    def _encode_crossing(self, crossing: int, parts: Sequence[np.ndarray]) -> np.ndarray:
+        index = self._crossings[crossing]
+        known = index.size
+        slots = index.encode(parts, self.slots)
+        self.slots += index.size - known
+        return slots
+
+    def adopt_slots(self, levels: Sequence[Levels], crossed: Sequence[CrossedCells]) -> np.ndarray:
+        """Our slot for each of another encoder's."""
+        fixed = self.layout.width + self.layout.imputed
+        count = fixed + sum(len(each.slots) for each in levels) + sum(len(c.slots) for c in crossed)
+        ours = np.arange(count, dtype=np.int32)
+        for k, own in enumerate(levels):
+            ours[own.slots] = self.encode_levels(k, own.values, own.rows)
+        for k, cells in enumerate(crossed):
+            ours[cells.slots] = self._encode_crossing(k, [*ours[cells.parts[:-1]], cells.parts[-1]])
+        return ours
+
+    def _cross(
+        self, batch: pa.RecordBatch, codes: np.ndarray, absent: dict[str, np.ndarray]
+    ) -> np.ndarray:
+        """Fill in the crossings' codes, and return their scales."""
+        layout, scales = self.layout, []
+        for k, (categories, number) in enumerate(layout.crossings):
+            gaps = np.zeros(len(batch), np.bool_)
+            if number is not None:
+                gaps = np.isnan(values := batch.column(number).to_numpy())
+                scales.append(np.where(gaps, 1.0, values))
+                if layout.missing != "impute":
+                    absent[number], gaps = gaps, np.zeros_like(gaps)
+            parts = [codes[layout.categories.index(name)] for name in categories]
+            codes[len(layout.categories) + k] = self._encode_crossing(k, [*parts, gaps])
+        return np.array(scales).reshape(len(scales), len(batch))
+
     def encode(self, batch: pa.RecordBatch, first_look: bool = True) -> Chunk:
-        layout, size = self.layout, batch.num_rows
-        codes = np.empty((len(self._levels), size), np.int32)
+        layout, size, batch = self.layout, batch.num_rows, self._deriver.extend(batch)
+        codes = np.empty((len(self._levels) + len(self._crossings), size), np.int32)
         absent = {}
         for k, name in enumerate(layout.categories):
             codes[k] = self.encode_levels(k, batch.column(name), first_look)
-            if layout.missing != "impute" and self._levels[k].null_slot >= 0:
+            required = layout.missing != "impute" or name == layout.outcome
+            if required and self._levels[k].null_slot >= 0:
                 absent[name] = codes[k] == self._levels[k].null_slot
-        for name in filter(None, (layout.fold_column, *layout.cluster)):
+        scales = self._cross(batch, codes, absent)
+        offset = OFFSET if OFFSET in layout.derived else None
+        for name in filter(None, (layout.fold_column, offset, *layout.cluster, *layout.absorb)):
             absent[name] = is_missing(batch.column(name), name)
         chunk = Chunk(
             size,
             self.numbers.read(batch),
             codes,
+            scales,
             _NO_SKIPS,
             layout.imputed,
             self.encode_keys(batch),

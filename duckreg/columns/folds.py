@@ -6,12 +6,12 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
+from duckreg.columns.batches import filtered
 from duckreg.columns.encoder import Chunk, Encoder
 from duckreg.columns.keys import tally
 from duckreg.columns.labels import labels
 from duckreg.columns.matching import common_spelling
 from duckreg.columns.types import PER_SECOND, value_type
-from duckreg.columns.values import takeable
 from duckreg.kernels import hashing
 from duckreg.runtime import Runtime
 
@@ -23,6 +23,9 @@ _HELD_ROWS = 20_000
 _MOST_COUNTERS = 2**24
 
 HELD = -1
+
+# The column in which rows that are kept for a second look have their fold.
+FOLD = "__duckreg_fold"
 
 
 class Dealer:
@@ -46,8 +49,7 @@ class Dealer:
         if not small.any():
             return self._deal_copies(hashes, groups)
         hold = kept & small[groups]
-        batch = pa.record_batch(list(map(takeable, batch.columns)), names=batch.schema.names)
-        self.held.append(batch if hold.all() else batch.filter(hold))
+        self.held.append(filtered(batch, hold))
         return np.where(hold, HELD, self._deal_copies(np.where(hold, -1, hashes), groups))
 
     def deal_held(self, chunk: Chunk) -> np.ndarray:
@@ -73,6 +75,8 @@ class Dealer:
         encoder = self._encoder
         if len(self._slot_hashes) < encoder.slots:
             self._slot_hashes = np.arange(encoder.slots)
+            for cells in encoder.crossed_cells():  # their categories tell them apart
+                self._slot_hashes[cells.slots] = 0
             for name, levels in zip(encoder.layout.categories, encoder.levels(), strict=True):
                 kind = value_type(levels.values.type)
                 spelt = (common_spelling(label, kind) for label in labels(levels.values, name))

@@ -28,10 +28,11 @@ class Gaps:
 
     def require_half(self, layout: Layout, kept: int, dropped: int) -> None:
         """Refuse to lose over half the rows that have a target."""
-        untargeted = 0 if layout.target is None else self.by_column.get(layout.target, 0)
+        target = layout.outcome or layout.target
+        untargeted = 0 if target is None else self.by_column.get(target, 0)
         lost = dropped - self.weightless - untargeted
         if lost > kept:
             raise DuckregError(
                 f"Missing values would drop {lost:,} of {lost + kept:,} rows, which is over half. "
-                f"{self._advice(layout.target)}, or to 'drop' to fit the rest."
+                f"{self._advice(target)}, or to 'drop' to fit the rest."
             )

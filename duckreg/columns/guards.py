@@ -70,6 +70,13 @@ def _alike(text: pa.Array, what: str) -> np.ndarray:
     return _matches(text, _NUMBER) | _matches(text, _QUANTITY)
 
 
+def looks_numeric(text: pa.Array) -> bool:
+    """Whether any value could be a number or a gap, had it been read otherwise."""
+    distinct = _distinct(text)
+    digits = _matches(distinct, r"\p{Nd}")
+    return bool(digits.any() or _matches(distinct, _MISSING_MARKER).all())
+
+
 def not_numbers(text: pa.Array) -> list[str]:
     """A few values that a cast to DOUBLE would not take."""
     distinct = _distinct(text)

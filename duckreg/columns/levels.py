@@ -1,5 +1,6 @@
 """A category's levels, and the slots that they take."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -7,6 +8,7 @@ import pyarrow as pa
 
 from duckreg.columns.guards import guard_text
 from duckreg.columns.keys import TooManyKeys, ValueIndex, tally, translate
+from duckreg.columns.layout import Layout
 from duckreg.columns.values import decoded, takeable, without_nan
 from duckreg.errors import DuckregError
 from duckreg.limits import MAX_LEVELS
@@ -49,7 +51,8 @@ class LevelIndex:
                 guard_text(self._name, values, counts.to_numpy())
             raise DuckregError(
                 f"Column {self._name!r} has more than {MAX_LEVELS:,} levels, the limit. "
-                "Merge the rare ones or, if it is an identifier, add it to exclude."
+                "To give each an effect, list it in absorb. Otherwise merge the rare ones or, if "
+                "it is an identifier, add it to exclude."
             ) from None
         new = self.size - len(self._slots)
         self._slots = np.append(self._slots, np.arange(next_slot, next_slot + new, dtype=np.int32))
@@ -62,3 +65,9 @@ class LevelIndex:
 
     def levels(self) -> Levels:
         return Levels(self._index.values(), self._slots, self._rows)
+
+
+def guard_levels(layout: Layout, levels: Sequence[Levels]) -> None:
+    for name, found in zip(layout.categories, levels, strict=True):
+        if name in layout.guarded:
+            guard_text(name, found.values, found.rows)

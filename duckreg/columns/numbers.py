@@ -13,7 +13,12 @@ import pyarrow.compute as pc
 from duckreg.columns.types import Column, Kind, Storage, arrow_kind, storage, value_type
 from duckreg.columns.values import decoded, takeable, ticks
 from duckreg.columns.widening import clash
-from duckreg.kernels import arrow
+from duckreg.errors import DuckregError
+from duckreg.kernels import arrow, rowwise
+from duckreg.runtime import Runtime
+
+ONE_MODEL = np.empty(0, np.int32)
+_BLOCK_ROWS = 8192
 
 _capsule_address = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
@@ -32,11 +37,11 @@ class Buffers(NamedTuple):
     columns: np.ndarray
     owner: object
 
-    def with_weights(self, weights: np.ndarray) -> "Buffers":
-        """The same numbers under other weights, given as doubles."""
+    def replaced(self, column: int, doubles: np.ndarray) -> "Buffers":
+        """With other values in one block column; 0 is the weights'."""
         columns = self.columns.copy()
-        columns[0] = arrow.View(arrow.FLOAT64, weights.ctypes.data, validity=0, first=0)
-        return Buffers(columns, (self.owner, weights))
+        columns[column] = arrow.View(arrow.FLOAT64, doubles.ctypes.data, validity=0, first=0)
+        return Buffers(columns, (self.owner, doubles))
 
 
 class Numbers:
@@ -50,19 +55,19 @@ class Numbers:
         self, names: Sequence[str | None], columns: Mapping[str, Column], weighted: bool = False
     ) -> None:
         """If `weighted`, the first is the weights, which kernels take with a divisor of 1."""
-        self._names, self._columns, self._weighted = names, columns, weighted
+        self.names, self._columns, self._weighted = names, columns, weighted
         self._schema: pa.Schema | None = None
         self._fresh = True
         self.divisors = np.ones(len(names))
-        self.floating = np.zeros(len(names))  # rounding, in multiples of a double's
+        self.rounding = np.zeros(len(names))  # in multiples of a double's
 
-    def widen(self, divisors: np.ndarray, floating: np.ndarray) -> None:
+    def widen(self, divisors: np.ndarray, rounding: np.ndarray) -> None:
         """Take units that also serve numbers stored in these."""
-        self.floating = np.maximum(self.floating, floating)
+        self.rounding = np.maximum(self.rounding, rounding)
         if self._fresh:
             common = divisors.copy()
         else:
-            common = np.where(self.floating > 0, 1.0, np.maximum(self.divisors, divisors))
+            common = np.where(self.rounding > 0, 1.0, np.maximum(self.divisors, divisors))
         if self._weighted:
             common[0] = 1.0
         self._fresh = False
@@ -72,9 +77,9 @@ class Numbers:
     def bind(self, schema: pa.Schema) -> None:
         """Take the units of batches with this schema."""
         types, places = schema.types, {name: k for k, name in enumerate(schema.names)}
-        positions = [0 if name is None else places[name] for name in self._names]
+        positions = [0 if name is None else places[name] for name in self.names]
         found, odd = [], {}
-        for j, (name, position) in enumerate(zip(self._names, positions, strict=True)):
+        for j, (name, position) in enumerate(zip(self.names, positions, strict=True)):
             way: Storage | None = Storage(arrow.ABSENT)
             if name is not None:
                 column, kind = self._columns[name], types[position]
@@ -84,9 +89,9 @@ class Numbers:
                     way = storage(odd[j]) or Storage(arrow.FLOAT64)
             found.append(way)
         codes, divisors = map(np.array, zip(*found, strict=True))
-        floating = _ROUNDING[codes]
-        floating[[j for j, kind in odd.items() if kind == pa.float16()]] = _HALF
-        self.widen(divisors, floating)
+        rounding = _ROUNDING[codes]
+        rounding[[j for j, kind in odd.items() if kind == pa.float16()]] = _HALF
+        self.widen(divisors, rounding)
         self._converted = sorted({*odd, *np.flatnonzero(divisors != self.divisors).tolist()})
         self._positions, self._codes, self._schema = np.array(positions), codes, schema
         self._positions[self._converted] = len(types) + np.arange(len(self._converted))
@@ -95,7 +100,7 @@ class Numbers:
         """The batch with converted columns after its own, and how to read them all."""
         arrays, codes = batch.columns, self._codes.copy()
         for j in self._converted:
-            column = self._columns[str(self._names[j])]
+            column = self._columns[str(self.names[j])]
             array = _in_units(_readable(batch.column(column.name), column), self.divisors[j])
             arrays.append(array)
             codes[j] = _storage_of(array).code
@@ -103,11 +108,11 @@ class Numbers:
 
     def read_in_microseconds(self, batch: pa.RecordBatch) -> tuple[Buffers, np.ndarray]:
         """Buffers and divisors in which a time is the same double, whatever its unit."""
-        for name in filter(None, self._names):
+        for name in filter(None, self.names):
             if (column := self._columns[name]).kind == Kind.TIMESTAMP:
                 times = _readable(batch.column(name), column).cast(pa.timestamp("us"), safe=False)
                 batch = batch.set_column(batch.schema.get_field_index(name), name, times)
-        own = Numbers(self._names, self._columns, self._weighted)
+        own = Numbers(self.names, self._columns, self._weighted)
         return own.read(batch), own.divisors
 
     def read(self, batch: pa.RecordBatch) -> Buffers:
@@ -115,10 +120,51 @@ class Numbers:
             self.bind(batch.schema)
         batch, codes = self._convert(batch) if self._converted else (batch, self._codes)
         _, capsule = batch.__arrow_c_array__()
-        columns = arrow.new_views(len(self._names))
+        columns = arrow.new_views(len(self.names))
         address = _capsule_address(capsule, b"arrow_array")
         arrow.describe(address, self._positions, codes, columns)
         return Buffers(columns, capsule)
+
+
+def infinity_error(name: str) -> DuckregError:
+    return DuckregError(f"Column {name!r} holds infinity. Filter those rows out, or make it NULL.")
+
+
+class Slopes(NamedTuple):
+    """What multiplies each number, and what stands in for a gap; both [models, numbers]."""
+
+    slopes: np.ndarray
+    fills: np.ndarray
+    models: np.ndarray = ONE_MODEL  # each row's
+
+
+def add_numbers(
+    numbers: Numbers, batch: pa.RecordBatch, by: Slopes, base: np.ndarray, runtime: Runtime
+) -> np.ndarray:
+    """`base` plus slope times number."""
+    buffers, out = numbers.read(batch), np.empty(len(base))
+
+    def add(rows: tuple[int, int]) -> int:
+        out[slice(*rows)] = base[slice(*rows)]
+        terms, block = (by.models, by.slopes, by.fills), np.empty(_BLOCK_ROWS)
+        return rowwise.add_numbers(buffers.columns, *rows, numbers.divisors, *terms, block, out)
+
+    infinite = max(runtime.map(add, runtime.split(len(out), 100_000 // len(numbers.names))))
+    if infinite >= 0:
+        raise infinity_error(str(numbers.names[infinite]))
+    return out
+
+
+class Doubles:
+    """Reads one numeric column as its real values, with NaN for a gap."""
+
+    def __init__(self, column: Column, runtime: Runtime) -> None:
+        self._numbers, self._runtime = Numbers([column.name], {column.name: column}), runtime
+
+    def read(self, batch: pa.RecordBatch) -> np.ndarray:
+        itself = Slopes(np.ones((1, 1)), np.full((1, 1), np.nan))
+        zeros = np.broadcast_to(0.0, len(batch))
+        return add_numbers(self._numbers, batch, itself, zeros, self._runtime)
 
 
 def _holds(column: Column, kind: pa.DataType) -> bool:

@@ -6,15 +6,15 @@ from typing import Any
 import polars as pl
 
 from duckreg.errors import DuckregError
-from duckreg.frontends.python.api import public_function
+from duckreg.frontends.python.signatures import public_function
 from duckreg.request import values
-from duckreg.request.functions import FUNCTIONS
+from duckreg.request.functions import FUNCTIONS, PATH
 from duckreg.request.parse import parse
 
 Input = str | pl.Expr
 Inputs = Input | Sequence[Input]
 
-_MODELS = ("ols", *(name for name, function in FUNCTIONS.items() if function.job in ("fit", "cv")))
+_MODELS = ("ols", *(name for name, f in FUNCTIONS.items() if f.penalty and f.form != PATH))
 _TARGET, _WEIGHTS, _KEY, _FITTED = (
     f"__regreg_{name}" for name in ("y", "weights", "key", "fitted")
 )
@@ -61,7 +61,6 @@ def _gather(
     return list(found.values())
 
 
-@pl.api.register_expr_namespace("regreg")
 class ExpressionNamespace:
     """This expression is the target. A group that cannot be fitted gives nulls."""
 

@@ -2,12 +2,10 @@
 
 import polars as pl
 
-from duckreg.frontends.python.api import public_function
+from duckreg.frontends.python.signatures import public_function
 from duckreg.request.functions import FUNCTIONS
 
 
-@pl.api.register_dataframe_namespace("regreg")
-@pl.api.register_lazyframe_namespace("regreg")
 class FrameNamespace:
     """duckreg's functions with this frame as their source. A LazyFrame is streamed."""
 

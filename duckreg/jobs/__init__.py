@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from duckreg.columns.layout import Names
+from duckreg.columns.names import Names
 from duckreg.columns.types import Column, Kind
 from duckreg.jobs.apply import PredictJob, ScoreJob
 from duckreg.jobs.base import Job, Task
@@ -29,7 +29,8 @@ def prepare(request: Request, names: Names, model: StoredModel | None = None) ->
 
 def start(task: Task, columns: Mapping[str, Column], runtime: Runtime) -> Job:
     """`columns` has the types of those that the task reads."""
-    target = task.request.options.target
-    if task.model is None and target is not None and columns[target].kind == Kind.TEXT:
+    options = task.request.options
+    target = columns.get(str(options.target)) if task.model is None else None
+    if target is not None and target.kind == Kind.TEXT and options.family != "binomial":
         return TextTargetJob(task, columns, runtime)
     return JOBS[task.request.function.job](task, columns, runtime)

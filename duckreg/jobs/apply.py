@@ -7,14 +7,14 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from duckreg.columns.layout import Names
+from duckreg.columns.names import Names
 from duckreg.columns.types import Column
 from duckreg.columns.values import group_order
+from duckreg.fits.tables import keyed
 from duckreg.jobs.base import Job, Task
 from duckreg.models.predict import Predictor, check_output, model_inputs
 from duckreg.models.score import Scorer, Tally
 from duckreg.models.stored import StoredModel
-from duckreg.models.tables import keyed
 from duckreg.request.parse import Request
 from duckreg.runtime import Runtime
 

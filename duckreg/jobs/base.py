@@ -7,11 +7,13 @@ from typing import Any
 
 import pyarrow as pa
 
-from duckreg.columns.layout import Names, needed_columns, resolve
+from duckreg.columns.batches import RowStore
+from duckreg.columns.names import Names, needed_columns, resolve
 from duckreg.columns.types import Column
 from duckreg.models.stored import StoredModel
 from duckreg.request.parse import Request
 from duckreg.runtime import Runtime
+from duckreg.scans.replay import Elsewhere
 
 
 @dataclass(frozen=True)
@@ -35,12 +37,16 @@ class Job(ABC):
     # What it keeps grows with the rows, so a part would be no smaller than they are.
     keeps_rows = False
 
+    # It reads its rows again after the scan. They are in `store`, and maybe `elsewhere`.
+    store: RowStore | None = None
+    elsewhere: Elsewhere | None = None
+
     @classmethod
     def prepare(cls, request: Request, names: Names, model: StoredModel | None) -> Task:
         request = resolve(request, names)
         options = request.options
-        keys = [*options.by, *filter(None, [options.order_by])]
-        return Task(request, needed_columns(options), keys)
+        keys = [*options.by, *[str(options.order_by)] * request.function.has_windows]
+        return Task(request, needed_columns(request), keys)
 
     def __init__(self, task: Task, columns: Mapping[str, Column], runtime: Runtime) -> None:
         self.task, self.columns, self.runtime = task, columns, runtime

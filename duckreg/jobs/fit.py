@@ -8,21 +8,25 @@ import torch
 
 from duckreg.columns.batches import HeldRows, RowStore
 from duckreg.columns.guards import not_numbers
-from duckreg.columns.layout import Layout, plan_layout, require_number
+from duckreg.columns.layout import Layout
+from duckreg.columns.levels import guard_levels
+from duckreg.columns.planning import plan_layout
+from duckreg.columns.requirements import require_number
 from duckreg.columns.types import Column
+from duckreg.fits import inference
+from duckreg.fits.pairs import pairs
+from duckreg.fits.penalised import penalised
+from duckreg.fits.sandwich import SecondLook
+from duckreg.fits.vif import vif
 from duckreg.jobs.base import Job, Task
-from duckreg.models import inference
-from duckreg.models.pairs import pairs
-from duckreg.models.penalised import penalised
-from duckreg.models.sandwich import SecondLook
-from duckreg.models.vif import vif
+from duckreg.problems.design import Designs, no_rows
+from duckreg.problems.tall import TallDesigns
+from duckreg.problems.wide import WideDesigns
 from duckreg.request.parse import Request
 from duckreg.runtime import Runtime
-from duckreg.summaries.design import Designs, guard_levels, no_rows
-from duckreg.summaries.scan import Scan
-from duckreg.summaries.summary import Summary
-from duckreg.summaries.tall import TallDesigns
-from duckreg.summaries.wide import WideDesigns
+from duckreg.scans.replay import Numbering, Replay
+from duckreg.scans.scan import Scan
+from duckreg.scans.summary import Summary
 
 # What makes each job's result. Those that offer robust errors also take a second look at the rows.
 TABLES: dict[str, Callable[..., pl.DataFrame]] = {
@@ -30,7 +34,7 @@ TABLES: dict[str, Callable[..., pl.DataFrame]] = {
     "summary": inference.summary,
     "vif": vif,
     "pairs": pairs,
-    **dict.fromkeys(("fit", "path", "cv"), penalised),
+    "penalised": penalised,
 }
 
 # With more numeric features than this, and fewer rows than those, the rows are the smaller summary.
@@ -56,16 +60,18 @@ class FitJob(Job):
     ) -> None:
         super().__init__(task, columns, runtime)
         self.layout = layout or plan_layout(task.request, columns)
-        self.keeps_rows = task.request.robust
-        self._store = RowStore(task.resident) if task.request.robust else None
-        self._may_be_wide = bool(task.request.function.family) and self.layout.width > _WIDE
+        request = task.request
+        self.store = RowStore(task.resident) if request.looks_again else None
+        self._penalised = request.function.penalty is not None
+        plain = not (request.looks_again or self.layout.interactions)
+        self._may_be_wide = self._penalised and plain and self.layout.width > _WIDE
         self._held = HeldRows(self.layout)
         self._parts: list[Summary] = []
         self._scan: Scan | None = None
 
     def scan(self) -> Scan:
         if self._scan is None:
-            self._scan = Scan(self.layout, self.columns, self.runtime, self._store)
+            self._scan = Scan(self.layout, self.columns, self.runtime, self.store)
             for batch in self._held.release():
                 self._scan.update(batch)
         return self._scan
@@ -85,7 +91,7 @@ class FitJob(Job):
 
     def _summary(self, last: bool) -> Summary:
         parts, self._parts = self._parts, []
-        alone = self._scan is None and self._store is None and not self._held.rows
+        alone = self._scan is None and not self._held.rows
         if alone and len(parts) == 1 and not parts[0].undealt:
             return parts[0]
         scan = self.scan()
@@ -95,7 +101,9 @@ class FitJob(Job):
 
     def end_scan(self) -> None:
         if self._scan is not None or self._parts:
-            self.designs: Designs = TallDesigns(self._summary(last=True), self.runtime)
+            summary = self._summary(last=True)
+            self._numbering = Numbering(summary, self.columns)
+            self.designs: Designs = TallDesigns(summary, self.runtime, self._penalised)
         elif self._held.rows:
             rows = self._held.release_as_one()
             self.designs = WideDesigns(self.layout, self.columns, rows, self.runtime)
@@ -104,15 +112,18 @@ class FitJob(Job):
 
     def finish(self) -> pl.DataFrame | Summary:
         designs, request = self.designs, self.task.request
-        if self._store is None:
+        if self.store is None:
             return solve(designs, request)
         assert isinstance(designs, TallDesigns)
-        second_look = SecondLook(designs, self.scan().encoder, self._store, request.options.errors)
-        return solve(designs, request, second_look)
+        return solve(designs, request, SecondLook(designs, self.replay(), request.options))
+
+    def replay(self) -> Replay:
+        assert self.store is not None
+        return Replay(self._numbering, self.store, self.elsewhere, self.runtime)
 
     def close(self) -> None:
-        if self._store is not None:
-            self._store.close()
+        if self.store is not None:
+            self.store.close()
 
     def sibling(self) -> "FitJob | None":
         # Equal rows are dealt into random folds in turn, which only one dealer can do.
@@ -120,7 +131,7 @@ class FitJob(Job):
         if shared or self.layout.width > _SIBLING_WIDTH:
             return None
         job = FitJob(self.task, self.columns, self.runtime.on_one_thread(), self.layout)
-        job._store = self._store
+        job.store = self.store
         return job
 
     def footprint(self) -> int:

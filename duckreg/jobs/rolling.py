@@ -7,13 +7,13 @@ import pyarrow as pa
 import torch
 
 from duckreg.columns.batches import HeldRows
-from duckreg.columns.layout import plan_layout
+from duckreg.columns.planning import plan_layout
 from duckreg.columns.types import Column
 from duckreg.columns.values import as_frame
+from duckreg.fits.rolling import Rolling
 from duckreg.jobs.base import Job, Task
-from duckreg.models.rolling import Rolling
+from duckreg.problems.design import no_rows
 from duckreg.runtime import Runtime
-from duckreg.summaries.design import no_rows
 from duckreg.threads import require_polars_threads
 
 

@@ -20,6 +20,7 @@ from duckreg.kernels.block import (
     log_weight,
     open_block,
     pack,
+    slot_values_of,
     slots_of,
 )
 from duckreg.kernels.double_double import add, add_into, packed, product
@@ -37,7 +38,7 @@ _SHORT_RUN = 128
 
 
 class Cells(NamedTuple):
-    """The arrays of a `duckreg.summaries.sums.Sums`, each with one row per cell."""
+    """The arrays of a `duckreg.scans.sums.Sums`, each with one row per cell."""
 
     high: np.ndarray  # a packed triangle of sums of products
     low: np.ndarray  # what rounding took from them
@@ -70,18 +71,18 @@ def _add_slots(block: Block, count: int, row: Pointer, high: Pointer, low: Point
             continue
         for j in range(block.width):
             row[j] = block.values[j * STRIDE + i]
-        slots, root = slots_of(block, i), splat(block.values[i])
-        weight, weight_low = product(block.values[i], block.values[i])
+        slots, values = slots_of(block, i), slot_values_of(block, i)
         for k in range(block.slot_counts[i]):
             first = packed(slots[k], ZERO)
             for j in range(0, block.width, LANES):
-                part, part_low = product(load(row, j), root)
+                part, part_low = product(load(row, j), splat(values[k]))
                 part, part_low = add(load(high, first + j), load(low, first + j), part, part_low)
                 store(high, first + j, part)
                 store(low, first + j, part_low)
         for k in range(block.slot_counts[i]):
             for other in range(k + 1):
-                add_into(high, low, packed(slots[k], slots[other]), weight, weight_low)
+                both, both_low = product(values[k], values[other])
+                add_into(high, low, packed(slots[k], slots[other]), both, both_low)
 
 
 @routine

@@ -1,7 +1,8 @@
 """Pack a few hundred rows into cache, where every row kernel works on them.
 
 Column 0 of a block is the square root of the row's weight, 0 for a dropped row. The numbers
-follow, shifted. Levels and gaps are not columns: each row lists the *slots* in which it has a 1.
+follow, shifted. Levels and gaps are not columns: each row lists the *slots* in which it has a 1
+or, where a level interacts with a number, that number.
 """
 
 import math
@@ -27,6 +28,7 @@ class Rows(NamedTuple):
 
     columns: np.ndarray  # a table of views: the weights, then the numbers
     codes: np.ndarray  # [categories, rows]: each row's slot
+    scales: np.ndarray  # for the last of the categories, what the row has there in place of 1
     skip: np.ndarray  # rows to drop; empty if there are none
     order: np.ndarray  # empty to take the rows as they lie
     imputed: int
@@ -41,6 +43,8 @@ class Block(NamedTuple):
     codes: Pointer
     categories: int
     code_stride: int
+    scales: Pointer
+    first_scaled: int
     skip: Pointer
     skips: bool
     order: Pointer
@@ -50,6 +54,7 @@ class Block(NamedTuple):
     unused_faults: Pointer
     slot_counts: Pointer
     slots: Pointer
+    slot_values: Pointer  # weighted, as the numbers are
 
 
 def aligned_zeros(count: int) -> np.ndarray:
@@ -61,7 +66,7 @@ def aligned_zeros(count: int) -> np.ndarray:
 
 def scratch(width: int, slots_per_row: int) -> np.ndarray:
     """Space for one block."""
-    return aligned_zeros((width + 3) * (STRIDE + 1 + FAULTS) + ROWS * (slots_per_row + 1))
+    return aligned_zeros((width + 3) * (STRIDE + 1 + FAULTS) + ROWS * (2 * slots_per_row + 1))
 
 
 @routine
@@ -71,15 +76,17 @@ def round_up(count: int, multiple: int) -> int:
 
 @routine
 def open_block(rows: Rows) -> Block:
-    columns, codes, skip, order, imputed, space = rows
+    columns, codes, scales, skip, order, imputed, space = rows
     width, weighted = len(columns), view_at(pointer(columns), 0).storage != ABSENT
     squares = at(pointer(space), (width + 3) * STRIDE)
     unused_faults = typed(at(squares, width + 3), np.int64)
     slot_counts = at(unused_faults, FAULTS * width)
+    slot_values = typed(at(slot_counts, ROWS * (1 + len(codes) + imputed)), np.float64)
     return Block(
         pointer(columns), weighted, width, imputed, pointer(codes), codes.shape[0], codes.shape[1],
+        pointer(scales), len(codes) - len(scales),
         typed(pointer(skip), np.uint8), len(skip) > 0, pointer(order), len(order) > 0,
-        pointer(space), squares, unused_faults, slot_counts, at(slot_counts, ROWS),
+        pointer(space), squares, unused_faults, slot_counts, at(slot_counts, ROWS), slot_values,
     )  # fmt: skip
 
 
@@ -91,6 +98,11 @@ def source_row(block: Block, position: int) -> int:
 @routine
 def slots_of(block: Block, i: int) -> Pointer:
     return at(block.slots, i * (block.categories + block.imputed))
+
+
+@routine
+def slot_values_of(block: Block, i: int) -> Pointer:
+    return at(block.slot_values, i * (block.categories + block.imputed))
 
 
 @routine
@@ -195,6 +207,9 @@ def _list_slots(block: Block, start: int, count: int) -> int:
         row, used = source_row(block, start + i), block.categories if block.values[i] > 0 else 0
         for k in range(used):
             slots_of(block, i)[k] = block.codes[k * block.code_stride + row]
+            scaled = k - block.first_scaled
+            scale = block.scales[scaled * block.code_stride + row] if scaled >= 0 else 1.0
+            slot_values_of(block, i)[k] = scale * block.values[i]
         block.slot_counts[i] = used
         listed += used
     for j in range(1, block.imputed + 1):
@@ -202,6 +217,7 @@ def _list_slots(block: Block, start: int, count: int) -> int:
             for i in range(count):
                 if math.isnan(block.values[j * STRIDE + i]) and block.values[i] > 0:
                     slots_of(block, i)[block.slot_counts[i]] = block.width + j - 1
+                    slot_values_of(block, i)[block.slot_counts[i]] = block.values[i]
                     block.slot_counts[i] += 1
                     listed += 1
     return listed

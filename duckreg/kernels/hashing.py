@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from duckreg.kernels.block import ROWS, STRIDE, Rows, open_block, pack, slots_of
+from duckreg.kernels.block import ROWS, STRIDE, Rows, open_block, pack, slot_values_of, slots_of
 from duckreg.kernels.jit import kernel, routine
 from duckreg.kernels.simd import at, pointer, typed
 
@@ -106,6 +106,8 @@ def hash_rows(
         for i in range(count):
             for k in range(block.slot_counts[i] if sparse else 0):
                 hashes[i] = _mix(hashes[i] + slot_hashes[slots_of(block, i)[k]])
+                if block.first_scaled <= k < block.categories:
+                    hashes[i] += typed(slot_values_of(block, i), np.int64)[k] << 1
             hashes[i] = _mix(hashes[i]) & (2**62 - 1) if block.values[i] > 0 else -1
     no_shift[0] = 0.0  # keeps the array alive until here
 

@@ -5,7 +5,17 @@ import math
 import numpy as np
 
 from duckreg.kernels.arrow import read_column, view_at
-from duckreg.kernels.block import ROWS, STRIDE, Block, Rows, open_block, pack, slots_of, source_row
+from duckreg.kernels.block import (
+    ROWS,
+    STRIDE,
+    Block,
+    Rows,
+    open_block,
+    pack,
+    slot_values_of,
+    slots_of,
+    source_row,
+)
 from duckreg.kernels.jit import Pointer, kernel, routine
 from duckreg.kernels.simd import at, pointer
 
@@ -54,7 +64,7 @@ def add_numbers(
 
 
 @routine
-def _combine(block: Block, count: int, sparse: bool, factors: Pointer, out: Pointer) -> None:
+def combine(block: Block, count: int, sparse: bool, factors: Pointer, out: Pointer) -> None:
     """Each weighted row times a vector that has one factor per slot."""
     for i in range(count):
         out[i] = 0.0
@@ -65,7 +75,7 @@ def _combine(block: Block, count: int, sparse: bool, factors: Pointer, out: Poin
                 out[i] += factor * column[i]
     for i in range(count if sparse else 0):
         for k in range(block.slot_counts[i]):
-            out[i] += factors[slots_of(block, i)[k]] * block.values[i]
+            out[i] += factors[slots_of(block, i)[k]] * slot_values_of(block, i)[k]
 
 
 @kernel
@@ -76,6 +86,7 @@ def score_rows(
     residual: np.ndarray,
     whiten: np.ndarray,
     power: int,
+    leverage: np.ndarray,
     clusters: np.ndarray,
     out: np.ndarray,
     work: np.ndarray,
@@ -83,8 +94,8 @@ def score_rows(
     """Add each row's score to its cluster or, with none, write its weight in the sandwich's meat.
 
     Run g holds the rows of group g. `residual[g]` maps a row to its residual, and `whiten[g]` to a
-    vector whose squared length is its leverage. The weight is (w e)² / (1 - leverage)^power, or
-    -w where the leverage is 1 and leaves it undefined.
+    vector whose squared length is its leverage, beside any in `leverage`. The weight is
+    (w e)² / (1 - leverage)^power, or -w where the leverage is 1 and leaves it undefined.
     """
     block = open_block(rows)
     errors, part, free = pointer(work), at(pointer(work), ROWS), at(pointer(work), 2 * ROWS)
@@ -94,12 +105,12 @@ def score_rows(
         for first in range(starts[group], starts[group + 1], ROWS):
             count = min(ROWS, starts[group + 1] - first)
             _, sparse = pack(block, first, count, shift, block.unused_faults)
-            _combine(block, count, sparse, at(pointer(residual), group * slots), errors)
+            combine(block, count, sparse, at(pointer(residual), group * slots), errors)
             for i in range(count):
-                free[i] = 1.0
+                free[i] = 1.0 - (leverage[source_row(block, first + i)] if len(leverage) else 0.0)
             for k in range(whiten.shape[1]):
                 factors = at(pointer(whiten), (group * whiten.shape[1] + k) * slots)
-                _combine(block, count, sparse, factors, part)
+                combine(block, count, sparse, factors, part)
                 for i in range(count):
                     free[i] -= part[i] * part[i]
             for i in range(count):
@@ -116,4 +127,4 @@ def score_rows(
                     for j in range(block.width):
                         score[j] += errors[i] * block.values[j * STRIDE + i]
                     for k in range(block.slot_counts[i] if sparse else 0):
-                        score[slots_of(block, i)[k]] += errors[i] * root
+                        score[slots_of(block, i)[k]] += errors[i] * slot_values_of(block, i)[k]

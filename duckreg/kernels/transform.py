@@ -142,6 +142,16 @@ def project(
                 out[0, b, i, j] = out[0, b, j, i] = value
 
 
+@kernel
+def fill_slots(cells: Cells, slots: int, pairs: np.ndarray, fills: np.ndarray) -> None:
+    """In each cell b, slot pairs[0, k] gains fills[b, k] times slot pairs[1, k]."""
+    for b in range(len(fills)):
+        high = at(pointer(cells.high), b * cells.high.shape[1])
+        low = at(pointer(cells.low), b * cells.high.shape[1])
+        for k in range(pairs.shape[1]):
+            add_column(high, low, slots, pairs[0, k], pairs[1, k], fills[b, k])
+
+
 @routine
 def _merge_gaps(source: Cells, cell: int, moves: Pointer, into: Pointer) -> None:
     width = source.shift.shape[1]

@@ -131,6 +131,7 @@ def sum_rows(address: int, chunk: int, out: int) -> int:
     rows = Rows(
         columns=_view_columns(chunk, state),
         codes=carray(nowhere, (0, 0)),
+        scales=carray(typed(nowhere, np.float64), (0, 0)),
         skip=carray(typed(nowhere, np.bool_), (0,)),
         order=carray(nowhere, (0,)),
         imputed=state.imputed,

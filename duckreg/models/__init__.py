@@ -1,1 +1,1 @@
-"""The statistics: from designs, through the solvers, to result tables."""
+"""A stored model table, and what can be done with it: predict, score, export."""

@@ -1,27 +1,23 @@
 """Apply a stored model to batches of rows."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from duckreg.columns import matching
-from duckreg.columns.encoder import infinity_error
 from duckreg.columns.keys import PairIndex, ValueIndex, translate
 from duckreg.columns.labels import labels
-from duckreg.columns.layout import Names, require_distinct_values, require_number
-from duckreg.columns.numbers import Numbers
+from duckreg.columns.names import Names
+from duckreg.columns.numbers import ONE_MODEL, Numbers, Slopes, add_numbers
+from duckreg.columns.requirements import require_distinct_values, require_number
 from duckreg.columns.types import Column, Kind, arrow_kind
 from duckreg.columns.values import without_nan
 from duckreg.errors import DuckregError
-from duckreg.kernels import rowwise
 from duckreg.models.stored import Labels, StoredModel
 from duckreg.runtime import Runtime
-
-_ONE_MODEL = np.empty(0, np.int32)
-_BLOCK_ROWS = 8192
 
 
 def model_inputs(model: StoredModel, names: Names) -> dict[str, str]:
@@ -37,28 +33,6 @@ def check_output(output: str, names: Names) -> None:
         raise DuckregError(
             f"The source already has a column {output!r}. Set output to another name."
         )
-
-
-def add_numbers(
-    numbers: Numbers,
-    names: Sequence[str],
-    batch: pa.RecordBatch,
-    terms: tuple[np.ndarray, np.ndarray, np.ndarray],
-    base: np.ndarray,
-    runtime: Runtime,
-) -> np.ndarray:
-    """`base` plus slope times number, where `terms` is (each row's group, slopes, fills)."""
-    buffers, out = numbers.read(batch), np.empty(len(base))
-
-    def add(rows: tuple[int, int]) -> int:
-        out[slice(*rows)] = base[slice(*rows)]
-        block = np.empty(_BLOCK_ROWS)
-        return rowwise.add_numbers(buffers.columns, *rows, numbers.divisors, *terms, block, out)
-
-    infinite = max(runtime.map(add, runtime.split(len(out), 100_000 // len(names))))
-    if infinite >= 0:
-        raise infinity_error(names[infinite])
-    return out
 
 
 class Matcher:
@@ -195,11 +169,11 @@ class Predictor:
             groups[unknown] = 0
             out = np.where(unknown, np.nan, model.intercepts[groups])
         else:
-            groups, out = _ONE_MODEL, np.broadcast_to(model.intercepts, batch.num_rows)
+            groups, out = ONE_MODEL, np.broadcast_to(model.intercepts, batch.num_rows)
         for name, matcher, effects in self._categories:
             places = matcher.find(without_nan(batch.column(name), name))
             out = out + effects[groups if self._keys else 0, places]
         if not self._names:
             return out.copy(), groups
-        terms = groups, self._slopes, self._fills
-        return add_numbers(self._numbers, self._names, batch, terms, out, self._runtime), groups
+        slopes = Slopes(self._slopes, self._fills, groups)
+        return add_numbers(self._numbers, batch, slopes, out, self._runtime), groups

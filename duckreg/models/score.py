@@ -6,12 +6,12 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from duckreg.columns.layout import require_number
-from duckreg.columns.numbers import Numbers
+from duckreg.columns.numbers import Doubles
+from duckreg.columns.requirements import require_number
 from duckreg.columns.types import Column
-from duckreg.models.predict import Predictor, add_numbers
+from duckreg.fits.tables import column, ratio
+from duckreg.models.predict import Predictor
 from duckreg.models.stored import StoredModel
-from duckreg.models.tables import column, ratio
 from duckreg.runtime import Runtime
 
 
@@ -37,14 +37,12 @@ class Scorer:
     ) -> None:
         require_number(columns[target], "target")
         self._predictor, self._runtime = predictor, runtime
-        self._target, self._numbers = target, Numbers([target], columns)
+        self._target = Doubles(columns[target], runtime)
         self.tally = Tally(np.full(model.count, np.nan), *np.zeros((5, model.count)))
 
     def update(self, batch: pa.RecordBatch) -> None:
         predictions, groups = self._predictor.predict(batch)
-        itself = groups[:0], np.ones((1, 1)), np.full((1, 1), np.nan)
-        zeros = np.zeros(batch.num_rows)
-        actual = add_numbers(self._numbers, [self._target], batch, itself, zeros, self._runtime)
+        actual = self._target.read(batch)
         errors = actual - predictions
         scored = ~np.isnan(errors)
         errors, actual = errors[scored], actual[scored]

@@ -11,7 +11,7 @@ import pyarrow as pa
 from duckreg.columns.batches import concatenate
 from duckreg.columns.keys import KeyIndex
 from duckreg.columns.labels import labels
-from duckreg.columns.layout import repeated
+from duckreg.columns.names import repeated
 from duckreg.columns.values import as_series, unusable
 from duckreg.columns.widening import unite
 from duckreg.errors import DuckregError, listing

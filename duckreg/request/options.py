@@ -1,25 +1,35 @@
 """Every option, declared once: its type, default, check and meaning."""
 
 import dataclasses
-from typing import Any
+from typing import Any, NamedTuple
 
 from duckreg.limits import MAX_FOLDS, MAX_PENALTIES
 from duckreg.request import values
 from duckreg.request.values import Check, Span
 
 
-def _option(default: Any, check: Check, meaning: str) -> Any:
-    return dataclasses.field(default=default, metadata={"check": check, "meaning": meaning})
+class Declaration(NamedTuple):
+    shown: Any  # the default in signatures. Passing it is the same as passing nothing
+    check: Check
+    meaning: str
+
+
+def _option(default: Any, check: Check, meaning: str, differs_if_given: bool = False) -> Any:
+    shown = (default[0] if default else None) if isinstance(default, tuple) else default
+    declaration = Declaration(None if differs_if_given else shown, check, meaning)
+    return dataclasses.field(default=default, metadata={"declaration": declaration})
 
 
 @dataclasses.dataclass
 class Options:
-    target: str | None = _option(None, values.name, "The column to predict.")
+    target: str | None = _option(
+        None, values.targets, "The column to predict, a list of them, or a formula."
+    )
     penalty: float | None = _option(None, values.non_negative, "The strength λ. 0 is OLS.")
     features: tuple[str, ...] | None = _option(
-        None, values.names, "Columns to use, in this order. Default: all that have no other role."
+        None, values.columns, "Columns to use, in this order. Default: all that have no other role."
     )
-    exclude: tuple[str, ...] = _option((), values.names, "Columns to leave out.")
+    exclude: tuple[str, ...] = _option((), values.columns, "Columns to leave out.")
     intercept: bool = _option(True, values.flag, "Fit an intercept. It is never penalised.")
     standardize: bool = _option(
         False, values.flag, "Penalise terms scaled to unit variance. Estimates keep their units."
@@ -50,22 +60,44 @@ class Options:
         "equal", values.choice("equal", "sqrt_size"), "Each group's weight: 'equal' or 'sqrt_size'."
     )
     weights: str | None = _option(
-        None, values.name, "A column of precision weights. A row of weight 0 is absent."
+        None, values.column_or_vector, "A column of precision weights. A row of weight 0 is absent."
     )
     by: tuple[str, ...] = _option((), values.names, "Key columns: one result per distinct key.")
     categorical: tuple[str, ...] = _option(
-        (), values.names, "Further columns to treat as categories. They join the features."
+        (), values.columns, "Further columns to treat as categories. They join the features."
     )
     missing: str = _option(
         "drop",
         values.choice("drop", "impute", "error"),
         "What NULL and NaN do: 'drop' the row, 'impute' the mean or an own level, or 'error'. "
-        "Unless it is given, dropping over half the rows is refused.",
+        "Default: drop, but refuse to lose over half the rows.",
+        differs_if_given=True,
     )
     penalty_factors: dict[str, float] | None = _option(
         None, values.factors, "A map from feature to a multiplier of its penalty; 0 frees it."
     )
-    positive: bool = _option(False, values.flag, "Keep coefficients at or above 0.")
+    positive: bool | tuple[str, ...] = _option(
+        False,
+        values.flag_or_names,
+        "Keep coefficients at or above 0: all, or those of some features.",
+    )
+    negative: bool | tuple[str, ...] = _option(
+        False, values.flag_or_names, "Likewise, at or below 0."
+    )
+    absorb: tuple[str, ...] = _option(
+        (), values.names, "Columns with an unpenalised effect for each level, which is not listed."
+    )
+    effects: bool = _option(
+        False, values.flag, "List the absorbed effects, so that it can predict."
+    )
+    family: str = _option(
+        "gaussian",
+        values.choice("gaussian", "binomial", "poisson"),
+        "The loss: 'gaussian' for squared errors, 'binomial' for yes/no, 'poisson' for counts.",
+    )
+    offset: str | None = _option(
+        None, values.column_or_vector, "A column that enters with a coefficient of 1."
+    )
     penalties: tuple[float, ...] | None = _option(
         None, values.list_of(values.non_negative, MAX_PENALTIES), "The penalties to try."
     )
@@ -94,16 +126,37 @@ class Options:
     )
     errors: str = _option(
         "classical",
-        values.choice("classical", "hc0", "hc1", "hc2", "hc3"),
-        "Standard errors: 'classical', or robust 'hc0' to 'hc3'.",
+        values.choice("classical", "hc0", "hc1", "hc2", "hc3", "hac"),
+        "Standard errors: 'classical', robust 'hc0' to 'hc3', or Newey–West's 'hac'.",
     )
     cluster: tuple[str, ...] = _option(
         (), values.names, "One or two columns to cluster the standard errors by."
     )
+    lags: int | None = _option(
+        None, values.whole(0, 10**6), "How far 'hac' looks. Default: 4 (T / 100)^(2/9) for T times."
+    )
+    covariance: bool = _option(False, values.flag, "Also store what intervals and tests need.")
+    interval: str | None = _option(
+        None,
+        values.choice("confidence", "prediction"),
+        "Add a 'confidence' interval for the mean, or a 'prediction' one for a new row.",
+    )
+    hypotheses: tuple[str, ...] = _option(
+        (), values.names, "Linear equations in the model's terms, such as 'a = 2 * b'."
+    )
+    targets: tuple[str, ...] = _option(
+        (), values.names, "Which of a model's several targets to predict. SQL needs this list."
+    )
     confidence: float = _option(0.95, values.proper_share, "The level of the intervals.")
     order_by: str | None = _option(None, values.name, "The column that orders the rows.")
     size: int | Span | None = _option(
-        None, values.span_or(values.whole(1, 2**31)), "The window: a row count or a time span."
+        None, values.window, "The window: a row count, a time span, or 'all' earlier rows."
+    )
+    min_rows: int | None = _option(
+        None, values.whole(1, 2**31), "The fewest complete rows that a window is fitted on."
+    )
+    forecast: bool = _option(
+        False, values.flag, "Add each row's prediction by the last window that ends before it."
     )
     half_life: float | Span | None = _option(
         None, values.span_or(values.positive), "The rows or time over which a weight halves."
@@ -112,4 +165,6 @@ class Options:
     device: str = _option("auto", values.device, "'auto', 'cpu', 'cuda' or 'cuda:N'.")
 
 
-DECLARED = {field.name: field for field in dataclasses.fields(Options)}
+DECLARED: dict[str, Declaration] = {
+    field.name: field.metadata["declaration"] for field in dataclasses.fields(Options)
+}

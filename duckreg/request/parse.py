@@ -5,16 +5,17 @@ from dataclasses import dataclass
 from typing import Any
 
 from duckreg.errors import DuckregError, suggestion
-from duckreg.request import results
-from duckreg.request.functions import Function
+from duckreg.request import results, rules
+from duckreg.request.functions import PATH, Function
 from duckreg.request.options import DECLARED, Options
-from duckreg.request.values import Span, refuse
+from duckreg.request.penalties import Signs, StatedPenalty
+from duckreg.terms.formula import Formula, Product, read_target
 
-_RIVALS = [
-    ("penalty", "bound"), ("penalty", "l1"), ("penalty", "l2"), ("l1_ratio", "l1"),
-    ("l1_ratio", "l2"), ("penalties", "n_penalties"), ("penalties", "min_ratio"),
-    ("folds", "fold_column"), ("seed", "fold_column"), ("errors", "cluster"),
-]  # fmt: skip
+# What people write, from habit or from other libraries, and the option that they mean.
+SLIPS = {
+    "alpha": "penalty", "lambda": "penalty", "standardise": "standardize", "weight": "weights",
+    "feature": "features", "group_by": "by", "fit_intercept": "intercept",
+}  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,9 @@ class Request:
     function: Function
     options: Options
     given: frozenset[str]
+    formula: Formula | None = None
+    products: tuple[Product, ...] = ()  # the formula's terms, once its columns have been found
+    targets: tuple[str, ...] = ()  # if they were given as a list; `options.target` is the first
 
     @property
     def validates(self) -> bool:
@@ -32,106 +36,124 @@ class Request:
         return self.options.errors != "classical" or bool(self.options.cluster)
 
     @property
+    def reweights(self) -> bool:
+        """Whether the loss is fitted by repeated weighted least squares."""
+        return self.options.family != "gaussian"
+
+    @property
+    def looks_again(self) -> bool:
+        return self.robust or self.reweights or bool(self.options.absorb)
+
+    @property
+    def signs(self) -> Signs:
+        return Signs(self.options.positive, self.options.negative)
+
+    @property
     def iterates(self) -> bool:
         """Whether the work that follows the scan may be more than one factorisation."""
-        options, function = self.options, self.function
-        direct = (
-            function.job in ("ols", "summary", "vif", "pairs", "score") or function.name == "ridge"
-        )
-        return not direct or self.robust or options.positive or bool(options.bound or options.by)
+        options = self.options
+        more = self.looks_again or self.signs.any or options.bound or options.by or self.targets
+        return not self.function.direct or bool(more)
+
+    @property
+    def has_default_grid(self) -> bool:
+        """Whether the penalties are our choice, so that one which cannot be solved is no error."""
+        return self.function.form.has_grid and not self.given & {"penalties", "min_ratio"}
+
+    def penalties(self) -> list[StatedPenalty]:
+        """One for each `l1_ratio`."""
+        options, kind = self.options, self.function.penalty
+        assert kind is not None
+        return [
+            StatedPenalty(
+                kind,
+                l1_ratio,
+                mean_loss=(options.loss or kind.default_loss) == "mean",
+                standardize=options.standardize,
+                signs=self.signs,
+                factors=options.penalty_factors or {},
+                groups=options.groups,
+                sqrt_size=options.group_weights == "sqrt_size",
+            )
+            for l1_ratio in (options.l1_ratio if kind.l1_ratio is None else [kind.l1_ratio])
+        ]
+
+    @property
+    def held_out_columns(self) -> tuple[str, str]:
+        return "cv_deviance" if self.reweights else "cv_mse", "cv_se"
 
     @property
     def columns(self) -> tuple[str, ...]:
         """The result's columns, after its keys."""
-        options = self.options
-        if self.function.job == "rolling":
-            return ("intercept",) * options.intercept + (options.features or ()) + ("n_obs",)
-        if self.function.job == "path" and not self.validates:
-            return self.function.columns[: -len(results.HELD_OUT)]
-        return self.function.columns
+        options, columns = self.options, self.function.columns
+        if self.function.has_windows:
+            estimates = ("intercept",) * options.intercept + (options.features or ())
+            return estimates + ("n_obs",) + ("forecast",) * options.forecast
+        if self.function.form.has_grid:
+            unscored = self.function.form == PATH and not self.validates
+            columns = columns[: -len(results.HELD_OUT)] + self.held_out_columns * (not unscored)
+        columns += results.WITHIN * bool(options.absorb)
+        if "term" not in columns:
+            return columns + results.FAMILY_SCORES.get(options.family, ())
+        defined = self.formula or self.reweights or options.offset is not None or self.targets
+        return (
+            columns
+            + results.STORED_COVARIANCE * options.covariance
+            + results.FAMILY * self.reweights
+            + results.DEFINED * bool(defined)
+        )
 
 
-def parse(function: Function, arguments: Mapping[str, Any]) -> Request:
-    """None stands for an argument that was not given."""
+def _checked(function: Function, arguments: Mapping[str, Any]) -> dict[str, Any]:
     given = {}
     for name, value in arguments.items():
         if name not in function.parameters:
-            hint = suggestion(
-                "penalty" if name in ("alpha", "lambda") else name, function.parameters
-            )
+            hint = suggestion(SLIPS.get(name, name), function.parameters)
             raise DuckregError(f"{function.name} has no option {name!r}. {hint}")
         if value is not None and name != "model":
-            given[name] = DECLARED[name].metadata["check"](name, value)
+            shown, check, _ = DECLARED[name]
+            checked = check(name, value)
+            if shown is None or checked != check(name, shown):
+                given[name] = checked
     for name in function.required:
         if arguments.get(name) is None:
             raise DuckregError(f"{function.name} needs {name}, but none was given.")
-    for first, second in _RIVALS:
-        if first in given and second in given:
-            raise DuckregError(f"{first} and {second} cannot be combined. Give one of them.")
-    request = Request(function, Options(**given), frozenset(given))
-    _settle_penalty(request)
-    _settle_folds(request)
-    _check_inference(request)
-    _check_window(request.options)
-    _check_result_names(request)
+    return given
+
+
+def _take_formula(formula: Formula, function: Function, given: dict[str, Any]) -> None:
+    """Put what the formula stands for among the `given` options."""
+    if not function.fits_a_model:
+        raise DuckregError(
+            f"{function.name} takes a column as its target, not a formula. "
+            "Put backticks around a name that holds a ~."
+        )
+    stated = {"absorb": formula.absorb, "offset": formula.offset is not None}
+    for name in ("features", "categorical", "intercept", *filter(stated.get, stated)):
+        if name in given:
+            raise DuckregError(f"The formula already states {name}. Leave that option out.")
+    if "exclude" in given and not formula.has_dot:
+        raise DuckregError("exclude applies to a formula's dot, and this one has none.")
+    if formula.absorb and "absorb" not in function.parameters:
+        raise DuckregError(f"{function.name} cannot absorb effects. Write them as C(column).")
+    given |= {"absorb": formula.absorb} if formula.absorb else {}
+    given |= {} if formula.intercept else {"intercept": False}
+    del given["target"]
+
+
+def parse(function: Function, arguments: Mapping[str, Any]) -> Request:
+    """None, like a default that a signature shows, stands for an argument that was not given."""
+    given, formula = _checked(function, arguments), None
+    targets: tuple[str, ...] = ()
+    if isinstance(given.get("target"), tuple):
+        targets = rules.several_targets(function, given["target"])
+        given["target"] = targets[0]
+    elif "target" in given:
+        given["target"] = target = read_target(given["target"])
+        if isinstance(target, Formula):
+            _take_formula(formula := target, function, given)
+    options = Options(**{"family": function.family} | given)
+    rules.settle(function, options, given.keys())
+    request = Request(function, options, frozenset(given), formula, targets=targets)
+    rules.check_result_names(function, options, (*request.columns, *["target"] * bool(targets)))
     return request
-
-
-def _settle_penalty(request: Request) -> None:
-    function, options = request.function, request.options
-    if options.l1 is not None or options.l2 is not None:
-        l1, l2 = options.l1 or 0.0, options.l2 or 0.0
-        options.penalty = l1 + 2 * l2
-        options.l1_ratio = (l1 / options.penalty if options.penalty else 1.0,)
-    if function.family != "elastic_net":
-        options.l1_ratio = (0.0 if function.family == "ridge" else 1.0,)
-    if len(options.l1_ratio) > 1 and function.job != "cv":
-        refuse("l1_ratio", "one number (only elastic_net_cv takes a list)", list(options.l1_ratio))
-    if function.job == "fit" and options.penalty is None and options.bound is None:
-        raise DuckregError(
-            f"{function.name} needs a penalty. Give one, or let {function.family}_cv choose it."
-        )
-    options.loss = options.loss or ("sum" if function.family == "ridge" else "mean")
-
-
-def _settle_folds(request: Request) -> None:
-    options = request.options
-    if options.split == "forward" and options.fold_column is None:
-        raise DuckregError("split 'forward' needs a fold_column, such as the year, to order by.")
-    if request.function.job == "cv" and not request.validates:
-        options.folds = 10
-    if "seed" in request.given and options.folds is None:
-        raise DuckregError("seed picks the random folds, so it needs folds as well.")
-
-
-def _check_inference(request: Request) -> None:
-    options = request.options
-    if len(options.cluster) > 2 or len(set(options.cluster)) < len(options.cluster):
-        refuse("cluster", "one column or two different ones", list(options.cluster))
-    if options.positive and (request.robust or "confidence" in request.given):
-        raise DuckregError(
-            "A fit with positive has no standard errors. Leave out errors, cluster and confidence."
-        )
-
-
-def _check_window(options: Options) -> None:
-    if isinstance(options.half_life, Span) and options.half_life.months:
-        raise DuckregError("half_life cannot be in months, whose length varies. Give it in days.")
-    if isinstance(options.size, Span) and isinstance(options.half_life, float):
-        refuse("half_life", "a time span when size is one", options.half_life)
-
-
-def _check_result_names(request: Request) -> None:
-    options, taken = request.options, request.columns
-    if request.function.job == "rolling":
-        own = ("intercept",) * options.intercept + ("n_obs",)
-        names, taken = (*options.by, str(options.order_by), *(options.features or ())), own
-    else:
-        names = options.by
-        taken = results.MODEL_COLUMNS if "estimate" in taken or not taken else taken
-    for position, name in enumerate(names):
-        if name.lower() in taken or name in names[:position]:
-            raise DuckregError(
-                f"The result would have two columns named {name!r}. "
-                "Rename or copy that column in the source."
-            )

@@ -15,14 +15,31 @@ CORRELATION = ("feature_a", "feature_b", "corr", "p_value", "n_obs")
 COVARIANCE = ("feature_a", "feature_b", "cov", "n_obs")
 VIF = ("term", "vif")
 SCORE = ("n_obs", "r2", "rmse", "mae")
+TEST = ("hypothesis", "estimate", *INFERENCE)
+IMPORTANCE = ("feature", "importance", "n_obs")
 DEVICES = ("name", "total_memory", "allocated_memory", "reserved_memory")
 
-# Whatever else a model table holds before `term` is a key.
+# No key may have one of these names.
 MODEL_COLUMNS = tuple(dict.fromkeys((*OLS, *ELASTIC_NET, "step", *HELD_OUT)))
 
-_TEXT = {"name", "term", "status", "feature", "level", "feature_a", "feature_b"}
+# Columns that only an option brings.
+DEFINED = ("response", "offset", "definition")
+FAMILY = ("family", "event")
+STORED_COVARIANCE = ("covariance_root", "df_resid", "sigma")
+WITHIN = ("r2_within",)
+BROUGHT = (*DEFINED, *FAMILY, *STORED_COVARIANCE, *WITHIN, "cv_deviance")
+
+# What `score` adds for a model that is not least squares.
+FAMILY_SCORES = {"binomial": ("log_loss", "auc"), "poisson": ("deviance",)}
+
+_TEXT = {
+    "name", "term", "status", "feature", "level", "feature_a", "feature_b", "hypothesis", "target",
+    *DEFINED, *FAMILY,
+}  # fmt: skip
 _COUNTS = {"n_obs", "n_dropped", "df_resid", "step", *DEVICES[1:]}
 
 
 def sql_type(column: str) -> str:
+    if column == "covariance_root":
+        return "DOUBLE[]"
     return "VARCHAR" if column in _TEXT else "BIGINT" if column in _COUNTS else "DOUBLE"

@@ -12,7 +12,19 @@ import numpy as np
 
 from duckreg.errors import DuckregError, listing
 
-Check = Callable[[str, Any], Any]
+Test = Callable[[str, Any], Any]
+
+
+class Check(NamedTuple):
+    accepts: str  # a type annotation, for editors
+    test: Test
+
+    def __call__(self, option: str, value: Any) -> Any:
+        return self.test(option, value)
+
+
+def _takes(accepts: str) -> Callable[[Test], Check]:
+    return lambda test: Check(accepts, test)
 
 
 def refuse(option: str, wanted: str, value: object) -> NoReturn:
@@ -27,12 +39,14 @@ def listed(value: Any) -> Sequence[Any]:
     return value if isinstance(value, list | tuple) else [value]
 
 
+@_takes("str")
 def name(option: str, value: Any) -> str:
     if not isinstance(value, str):
         refuse(option, "a column name", value)
     return value
 
 
+@_takes("Names")
 def names(option: str, value: Any) -> tuple[str, ...]:
     items = tuple(value) if _is_list(value) else (value,)
     if not all(isinstance(item, str) for item in items):
@@ -40,6 +54,12 @@ def names(option: str, value: Any) -> tuple[str, ...]:
     return items
 
 
+# In Polars these may also be given as expressions, and in Python as arrays, which become names.
+columns = names._replace(accepts="Columns")
+column_or_vector = name._replace(accepts="str | Vector")
+
+
+@_takes("Sequence[Names]")
 def name_groups(option: str, value: Any) -> tuple[tuple[str, ...], ...]:
     groups = tuple(value) if _is_list(value) else ()
     if not _is_list(value) or (groups and not any(map(_is_list, groups))):
@@ -47,19 +67,36 @@ def name_groups(option: str, value: Any) -> tuple[tuple[str, ...], ...]:
     return tuple(names(option, group) for group in groups)
 
 
+@_takes("bool")
 def flag(option: str, value: Any) -> bool:
     if not isinstance(value, bool | np.bool_):
         refuse(option, "true or false", value)
     return bool(value)
 
 
+@_takes("bool | Names")
+def flag_or_names(option: str, value: Any) -> bool | tuple[str, ...]:
+    if not isinstance(value, str) and not _is_list(value):
+        return flag(option, value)
+    return names(option, value)
+
+
+@_takes("Names | Vector")
+def targets(option: str, value: Any) -> str | tuple[str, ...]:
+    if isinstance(value, str):
+        return value
+    if not (listed := names(option, value)):
+        refuse(option, "a column, a list of columns or a formula", value)
+    return listed
+
+
 def choice(*choices: str) -> Check:
     def check(option: str, value: Any) -> str:
         if not isinstance(value, str) or value.lower() not in choices:
-            refuse(option, f"one of {listing(choices)}", value)
+            refuse(option, f"one of {listing(choices, len(choices))}", value)
         return value.lower()
 
-    return check
+    return Check(f"Literal{list(choices)}", check)
 
 
 def number(wanted: str, allowed: Callable[[float], bool]) -> Check:
@@ -69,7 +106,7 @@ def number(wanted: str, allowed: Callable[[float], bool]) -> Check:
             refuse(option, wanted, value)
         return float(value)
 
-    return check
+    return Check("float", check)
 
 
 non_negative = number("a finite number of at least 0", lambda x: x >= 0)
@@ -82,7 +119,7 @@ def whole(least: int, most: int) -> Check:
     in_range = number(
         f"a whole number from {least:,} to {most:,}", lambda x: least <= x <= most and x % 1 == 0
     )
-    return lambda option, value: int(in_range(option, value))
+    return Check("int", lambda option, value: int(in_range(option, value)))
 
 
 def list_of(item: Check, most: int) -> Check:
@@ -92,15 +129,17 @@ def list_of(item: Check, most: int) -> Check:
             raise DuckregError(f"{option} takes 1 to {most:,} values, but got {len(items):,}.")
         return tuple(item(option, each) for each in items)
 
-    return check
+    return Check(f"{item.accepts} | Iterable[{item.accepts}]", check)
 
 
+@_takes("Mapping[str, float]")
 def factors(option: str, value: Any) -> dict[str, float]:
     if not isinstance(value, Mapping):
         refuse(option, "a map from feature to multiplier, such as {'age': 0}", value)
     return {name(option, key): non_negative(f"{option}[{key!r}]", value[key]) for key in value}
 
 
+@_takes("str")
 def device(option: str, value: Any) -> str:
     if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", str(value)):
         refuse(option, "'auto', 'cpu', 'cuda' or 'cuda:N'", value)
@@ -164,4 +203,15 @@ def span_or(otherwise: Check) -> Check:
             refuse(option, "at most 200 years", value)
         return span
 
-    return check
+    return Check(f"{otherwise.accepts} | str | timedelta", check)
+
+
+# The size of a window that only grows.
+ALL_ROWS = 2**62
+_span_or_rows = span_or(whole(1, 2**31))
+
+
+@_takes(_span_or_rows.accepts)
+def window(option: str, value: Any) -> int | Span:
+    is_all = isinstance(value, str) and value.lower() == "all"
+    return ALL_ROWS if is_all else _span_or_rows(option, value)

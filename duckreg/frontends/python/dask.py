@@ -1,6 +1,8 @@
 """A Dask DataFrame as a source: workers scan its partitions and merge their jobs in a tree."""
 
-from collections.abc import Mapping
+import functools
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from duckreg import jobs
@@ -18,17 +20,22 @@ def _start(task: jobs.Task, columns: Mapping[str, Column]) -> jobs.Job:
     return jobs.start(task, columns, Runtime.start(task.request.options.device, 1, Progress()))
 
 
-def _scan(task: jobs.Task, columns: Mapping[str, Column], partition: Any) -> Any:
-    job = _start(task, columns)
+def _scan(task: jobs.Task, columns: Mapping[str, Column], partition: Any) -> tuple[Any, Any]:
+    """The job's part, and the rows that it has kept."""
+    job = _start(replace(task, resident=True), columns)  # Dask sees to their memory
     for batch in PandasSource(partition).open(task.reads)[1]:
         job.update(batch)
-    return job.part()
+    return job.part(), list(job.store or ())
 
 
-def _merge(task: jobs.Task, columns: Mapping[str, Column], *parts: Any) -> Any:
-    job = _start(task, columns)
-    job.merge(*parts)
-    return job.part()
+def _look(look: Callable[..., Any], batches: Any) -> Any:
+    return look(batches, Runtime.start("cpu", 1, Progress()))
+
+
+def _merge(task: jobs.Task, columns: Mapping[str, Column], *scans: Any) -> tuple[Any, Any]:
+    job = _start(replace(task, resident=True), columns)
+    job.merge(*(part for part, _ in scans))
+    return job.part(), list(job.store or ())
 
 
 def _first_types(frame: Any, names: list[str]) -> list[Column]:
@@ -66,11 +73,21 @@ class DaskSource(Source):
     def deliver(self, job: jobs.Job, batches: Batches) -> None:
         if job.keeps_rows:
             return super().deliver(job, batches)
-        delayed = import_extra("dask", "dask").delayed
+        dask = import_extra("dask", "dask")
+        delayed = dask.delayed
         settings = delayed(job.task, traverse=False), delayed(job.columns, traverse=False)
         partitions = self._partitions(job.task.reads).to_delayed()
         parts = [delayed(_scan)(*settings, partition) for partition in partitions]
+        kept = [part[1] for part in parts]
         while len(parts) > 1:
             groups = (parts[k : k + _FAN_IN] for k in range(0, len(parts), _FAN_IN))
             parts = [delayed(_merge)(*settings, *group) for group in groups]
-        return job.merge(parts[0].compute())
+            kept += [part[1] for part in parts]
+        whole, *kept = dask.persist(parts[0][0], *kept * (job.store is not None))
+
+        def look_on_workers(look: Callable[..., Any]) -> list[Any]:
+            shared = delayed(functools.partial(_look, look), traverse=False)
+            return list(dask.compute(*(shared(batches) for batches in kept)))
+
+        job.elsewhere = look_on_workers
+        return job.merge(whole.compute())

@@ -6,16 +6,16 @@ from pathlib import Path
 
 import polars as pl
 
-from duckreg.columns.layout import Names, resolve
+from duckreg.columns.names import Names, find_features, resolve
 from duckreg.errors import DuckregError
-from duckreg.jobs.fit import TABLES, solve
+from duckreg.jobs.fit import solve
+from duckreg.problems.tall import TallDesigns
 from duckreg.progress import Progress
 from duckreg.request.parse import Request
 from duckreg.runtime import Runtime
-from duckreg.summaries import storage
-from duckreg.summaries.merge import merge_all
-from duckreg.summaries.summary import Summary
-from duckreg.summaries.tall import TallDesigns
+from duckreg.scans import storage
+from duckreg.scans.merge import merge_all
+from duckreg.scans.summary import Summary
 
 _FIXED = ("target", "weights", "by", "missing", "folds", "seed", "fold_column")
 
@@ -66,21 +66,23 @@ class Moments:
 
 
 def fit_moments(moments: Moments, request: Request, runtime: Runtime) -> pl.DataFrame:
-    summary, options, job = moments._summary, request.options, request.function.job
+    summary, options = moments._summary, request.options
     layout = summary.layout
-    if request.robust or job == "pairs" or job not in TABLES:
-        what = (
-            "Robust and clustered errors need"
-            if request.robust
-            else f"{request.function.name} needs"
+    if request.looks_again or request.targets or not request.function.takes_moments:
+        raise DuckregError(
+            f"{_rows_needed(request)}, which moments do not keep. Pass the data itself."
         )
-        raise DuckregError(f"{what} the rows, which moments do not keep. Pass the data itself.")
+    formula = request.formula and request.formula.text
+    if formula != layout.formula:
+        raise _mismatch("target", layout.formula or layout.target, formula or options.target)
+    if options.offset is not None:
+        raise _mismatch("offset", layout.offset, options.offset)
     for name in request.given.intersection(_FIXED):
         if getattr(options, name) != getattr(layout, name):
             raise _mismatch(name, getattr(layout, name), getattr(options, name))
     if not set(options.categorical) <= set(layout.categories):
         raise _mismatch("categorical", layout.categories, options.categorical)
-    if job == "cv" and layout.folds is None and layout.fold_column is None:
+    if request.function.form.chooses and layout.folds is None and layout.fold_column is None:
         raise DuckregError(
             "Cross-validation needs moments that were made with folds or fold_column."
         )
@@ -91,16 +93,34 @@ def fit_moments(moments: Moments, request: Request, runtime: Runtime) -> pl.Data
         folds=layout.folds if validates else None,
         fold_column=layout.fold_column if validates else None,
     )
-    others = (layout.target, layout.weights, layout.fold_column, *layout.by, *options.exclude)
-    names = Names(list(dict.fromkeys((*layout.features, *filter(None, others)))))
-    request = resolve(replace(request, options=options), names)
-    if request.options.features != layout.features:
+    request = replace(request, options=options)
+    if formula is None:
+        others = (layout.target, layout.weights, layout.fold_column, *layout.by, *options.exclude)
+        request = resolve(
+            request, Names(list(dict.fromkeys((*layout.features, *filter(None, others)))))
+        )
+    else:
+        find_features(options, Names(layout.features), are_terms=True)
+    if request.options.features != layout.features or (
+        formula and {*options.exclude} & {*layout.features}
+    ):
         raise _mismatch("features", layout.features, request.options.features)
-    return solve(TallDesigns(summary, runtime), request)
+    return solve(TallDesigns(summary, runtime, request.function.penalty is not None), request)
+
+
+def _rows_needed(request: Request) -> str:
+    options = request.options
+    if request.reweights:
+        return f"A {options.family} model needs the rows"
+    if request.robust:
+        return "Robust and clustered errors need the rows"
+    what = "absorb" if options.absorb else "A list of targets" if request.targets else None
+    return f"{what or request.function.name} needs the rows"
 
 
 def _mismatch(option: str, scanned: object, asked: object) -> DuckregError:
+    fix = "Give that" if option == "target" else f"Leave {option} out"
     return DuckregError(
         f"These moments were made with {option} {scanned!r}, not {asked!r}. "
-        f"Leave {option} out, or scan the data again."
+        f"{fix}, or scan the data again."
     )

@@ -7,7 +7,7 @@ from typing import Any
 import polars as pl
 
 from duckreg.columns import types
-from duckreg.columns.layout import repeated
+from duckreg.columns.names import repeated
 from duckreg.frontends.python.sources import (
     Batches,
     Opened,

@@ -9,7 +9,7 @@ import polars as pl
 import pyarrow as pa
 
 from duckreg import jobs
-from duckreg.columns.layout import Names
+from duckreg.columns.names import Names
 from duckreg.errors import DuckregError
 from duckreg.frontends.python.dask import DaskSource
 from duckreg.frontends.python.moments import Moments, fit_moments
@@ -21,7 +21,7 @@ from duckreg.progress import Bar, Progress
 from duckreg.request.functions import Function
 from duckreg.request.parse import parse
 from duckreg.runtime import Runtime
-from duckreg.summaries.summary import Summary
+from duckreg.scans.summary import Summary
 
 
 def _is_instance(value: object, module: str, name: str) -> bool:

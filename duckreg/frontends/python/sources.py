@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from duckreg.columns import types
 from duckreg.columns.batches import concatenate
-from duckreg.columns.layout import ROLES, repeated
+from duckreg.columns.names import ROLES, repeated
 from duckreg.columns.types import Column, Kind
 from duckreg.columns.values import as_series, suits_polars
 from duckreg.columns.widening import unite

@@ -104,7 +104,7 @@ def _as_one_list(table: pl.DataFrame, fields: dict[str, str]) -> pa.Array:
 
 
 def result(numbers: list[int | None]) -> pa.Array:
-    from duckreg.summaries.design import no_rows
+    from duckreg.problems.design import no_rows
 
     number, *others = numbers
     if others or not number:
@@ -112,7 +112,7 @@ def result(numbers: list[int | None]) -> pa.Array:
     with running.using(number) as call:
         table = cast("Call", call).result()
     running.end(number)
-    return _as_one_list(table, RESULTS[result_table(call.job.task.request.function)])
+    return _as_one_list(table, RESULTS[result_table(call.job.task.request)])
 
 
 def list_devices(rows: list[int | None]) -> pa.Array:

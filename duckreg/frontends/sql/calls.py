@@ -10,7 +10,7 @@ import polars as pl
 import pyarrow as pa
 
 from duckreg import jobs
-from duckreg.columns.layout import Names, needed_columns
+from duckreg.columns.names import Names, needed_columns
 from duckreg.columns.types import Column, from_duckdb
 from duckreg.columns.values import group_order
 from duckreg.errors import DuckregError
@@ -22,11 +22,11 @@ from duckreg.frontends.sql.signatures import ESTIMATES, PLACE
 from duckreg.jobs.apply import ScoreJob
 from duckreg.jobs.fit import FitJob
 from duckreg.models.stored import StoredModel
+from duckreg.problems.design import no_rows
 from duckreg.progress import Progress
 from duckreg.request.parse import Request
 from duckreg.request.results import MODEL_COLUMNS
 from duckreg.runtime import Runtime
-from duckreg.summaries.design import no_rows
 from duckreg.threads import submit
 
 # The query waits in turns, which start at `_TURN` seconds and lengthen so that they cover a day.
@@ -133,7 +133,9 @@ class FitCall(Call):
 
 class RollingCall(Call):
     def _finish(self) -> pl.DataFrame:
-        place, *estimates, counts = self.job.finish().sort(PLACE).get_columns()
+        table = self.job.finish().sort(PLACE)
+        counts = table.drop_in_place("n_obs")
+        place, *estimates = table.get_columns()
         packed = pl.select(pl.concat_arr(estimates).arr.to_list()).to_series()
         return pl.DataFrame({PLACE: place, ESTIMATES: packed, "n_obs": counts})
 
@@ -146,8 +148,8 @@ def start_fit(order: Order, schema: dict[str, str]) -> Call:
         whole = schema[name] in WHOLE_TYPES
         keys[key_field(place, whole)] = "BIGINT" if whole else "BLOB"
     request = replace(task.request, options=replace(options, by=tuple(keys)))
-    rolls = options.order_by is not None
-    reads = [*needed_columns(request.options), *[PLACE] * rolls]
+    rolls = request.function.has_windows
+    reads = [*needed_columns(request), *[PLACE] * rolls]
     task = replace(task, request=request, reads=reads, keys=[PLACE])
     job = jobs.start(
         task, _columns(schema | keys | {PLACE: "BIGINT"}, reads), _runtime(order, request)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from duckreg.frontends.sql import interrupts
 from duckreg.request.functions import FUNCTIONS
-from duckreg.request.parse import Request, parse
+from duckreg.request.parse import SLIPS, Request, parse
 
 # What a macro adds to its arguments, beside the connection's number.
 SETTINGS = {
@@ -36,8 +36,17 @@ class Order(NamedTuple):
         return parse(FUNCTIONS[self.name], given)
 
 
+def instead(slip: str) -> str:
+    """A slip's default, which DuckDB shows when it lists a macro's options."""
+    return f"(write {SLIPS[slip]})"
+
+
 def read_order(name: str, text: str) -> Order:
-    given = {key: value for key, value in json.loads(text).items() if value is not None}
+    given = {
+        key: value
+        for key, value in json.loads(text).items()
+        if value is not None and (key not in SLIPS or value != instead(key))
+    }
     optimizer, disabled = given.pop("optimizer"), given.pop("disabled")
     return Order(
         serial=next(_serials),

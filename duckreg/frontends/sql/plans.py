@@ -5,6 +5,7 @@ source's schema, feeds it the rows, waits for it, and unpacks its result. Every 
 introduces starts with `__duckreg_`, so that it hides none of the caller's.
 """
 
+import itertools
 import json
 import re
 from collections.abc import Callable, Iterable
@@ -59,10 +60,19 @@ def _fed(call: str, row: str) -> str:
 def _feeding(request: Request, relation: str, order: str, *more: str) -> tuple[str, str]:
     """The aggregates of `_fed`, with `more` fields in each row, and the source to run them on."""
     options = request.options
-    if options.features is None and not options.exclude and not options.by:
+    formula = request.formula
+    all_others = formula.has_dot if formula else options.features is None
+    if all_others and not options.exclude and not options.by:
         return _fed(_open(order), _EVERY_COLUMN), relation
-    roles = (options.target, options.weights, options.fold_column, options.order_by)
-    features = (*(options.features or ()), *options.categorical)
+    single = (
+        options.target,
+        options.weights,
+        options.fold_column,
+        options.order_by,
+        options.offset,
+    )
+    roles = (*single, *request.targets, *options.absorb)
+    features = formula.named if formula else (*(options.features or ()), *options.categorical)
     # With no column named, a stub keeps the struct from being empty, which would not bind.
     used = _distinct((*roles, *options.cluster, *features)) or ["__duckreg_stub"]
     folded = set(map(fold_case, used))
@@ -72,7 +82,7 @@ def _feeding(request: Request, relation: str, order: str, *more: str) -> tuple[s
     source = f"""(
         SELECT *, {_open(order)} AS __duckreg_opened FROM {relation}
         UNION ALL BY NAME SELECT {stubs} WHERE false)"""
-    if options.features is None:
+    if all_others:
         used = [f"*COLUMNS(* EXCLUDE ({', '.join([*unused, '__duckreg_opened'])}))"]
     keys = (f"{name} := {value}" for name, value in _key_fields(_distinct(options.by)).items())
     return _fed("__duckreg_opened", f"struct_pack({', '.join([*used, *keys, *more])})"), source
@@ -83,7 +93,7 @@ def _result(request: Request) -> str:
     turns = wait = "__duckreg_wait(__duckreg_call, __duckreg_fed)"
     if request.iterates:
         turns = f"list_reduce(range({wait}), lambda __duckreg_left, __duckreg_turn: {wait}, 0)"
-    return f"__duckreg_{result_table(request.function)}(__duckreg_call, {turns})"
+    return f"__duckreg_{result_table(request)}(__duckreg_call, {turns})"
 
 
 def _keyed(request: Request, fed: str, shown: Iterable[str], key: str = _LISTED_KEY) -> str:
@@ -127,9 +137,12 @@ def _rolling_plan(request: Request, order: str, relation: str) -> str:
         SELECT {aggregates},
             list(struct_pack({", ".join(keys)}) ORDER BY {PLACE} ASC) AS __duckreg_keys
         FROM (SELECT *, row_number() OVER () AS {PLACE} FROM {source})"""
-    names = enumerate(request.columns[:-1], 1)
-    estimates = (f"{ESTIMATES}[{place}] AS {identifier(name)}" for place, name in names)
-    return _keyed(request, fed, [_KEYS, *estimates, "n_obs"])
+    places = itertools.count(1)
+    shown = (
+        name if name == "n_obs" else f"{ESTIMATES}[{next(places)}] AS {identifier(name)}"
+        for name in request.columns
+    )
+    return _keyed(request, fed, [_KEYS, *shown])
 
 
 def _loaded(order: str, model: str, *more: str) -> str:

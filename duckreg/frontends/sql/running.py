@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from duckreg.errors import DuckregError
-from duckreg.frontends.sql.native.extension import shared
+from duckreg.frontends.sql.native.shared import shared
 from duckreg.frontends.sql.sources import with_advice
 from duckreg.limits import refusing_when_out_of_memory
 from duckreg.threads import wait_until_idle

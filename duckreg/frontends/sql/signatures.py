@@ -3,10 +3,12 @@
 None is volatile, or DuckDB would repeat a call for each outer row of a correlated subquery.
 """
 
+import itertools
 from typing import NamedTuple
 
 from duckreg.request import results
 from duckreg.request.functions import FUNCTIONS, Function
+from duckreg.request.parse import Request
 
 PREFIX = "__duckreg_"
 
@@ -23,17 +25,27 @@ class Signature(NamedTuple):
     result: SqlType
 
 
-def result_table(function: Function) -> str:
-    """Which scalar function returns this function's rows."""
-    return "penalised" if function.family else function.name
+def _usual_table(function: Function) -> str:
+    return f"{function.job}_result"
+
+
+def result_table(request: Request) -> str:
+    """Which scalar function returns this call's rows. DuckDB binds a short struct faster."""
+    if request.function.has_windows:
+        return "rolling"
+    usual = _usual_table(request.function)
+    return usual if RESULTS[usual].keys() >= set(request.columns) else "any_result"
 
 
 def _result_fields() -> dict[str, dict[str, str]]:
     tables: dict[str, dict[str, str]] = {}
     for function in FUNCTIONS.values():
         if function.columns:
-            fields = tables.setdefault(result_table(function), {PLACE: "BIGINT"})
+            fields = tables.setdefault(_usual_table(function), {PLACE: "BIGINT"})
             fields |= {name: results.sql_type(name) for name in function.columns}
+    every = {name: kind for fields in tables.values() for name, kind in fields.items()}
+    brought = itertools.chain(results.BROUGHT, *results.FAMILY_SCORES.values())
+    tables["any_result"] = every | {name: results.sql_type(name) for name in brought}
     return tables | {"rolling": {PLACE: "BIGINT", ESTIMATES: "DOUBLE[]", "n_obs": "BIGINT"}}
 
 

@@ -11,6 +11,7 @@ _QUERY = re.compile(
     r"(select|from|with|values|table|pivot|unpivot)[\s(*\"'].*\S.*"
 )
 _CALL = re.compile(r"(?s)\s*\w+\(.*\)\s*")
+_PARQUET_FILES = re.compile(r"(?is)(?=.*[*?\[]).*\.parquet")
 _CSV = re.compile(r"(?is)[^\0]*\.[ct]sv(\.gz|\.zst)?(\?[^\0]*)?")
 
 
@@ -32,6 +33,9 @@ def relation_of(text: object, role: str) -> str:
         file = csv_paths.model_query(path) if role == "model" else csv_paths.rows_query(path)
         no_table = f"(json_serialize_plan({lookup}) ->> 'error')::BOOLEAN"
         return f"query(CASE WHEN {no_table} THEN {file} ELSE {table} END)"
+    if _PARQUET_FILES.fullmatch(text) and not _QUERY.fullmatch(text):
+        # Left to itself, DuckDB casts every file to the first one's types.
+        return f"read_parquet({literal(text)}, union_by_name = true)"
     if _CALL.fullmatch(text) and not _QUERY.fullmatch(text):
         text = f"FROM {text}"
     # `query` takes one statement that only reads.

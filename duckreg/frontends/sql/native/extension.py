@@ -8,26 +8,8 @@ from typing import Any
 
 from duckreg.frontends.sql.native import stubs
 from duckreg.frontends.sql.native.capi import TypeId, Word, duckdb, words
+from duckreg.frontends.sql.native.shared import Shared, keep_for_good, shared
 from duckreg.frontends.sql.signatures import PREFIX, SIGNATURES, SqlType
-
-
-class _Shared(ctypes.Structure):
-    """What the stubs and Python both use."""
-
-    _fields_ = (
-        ("skip_new_databases", Word),
-        ("exiting", Word),
-        ("tickets_key", Word),  # under which each thread finds its tickets
-        ("revoke", Word),  # the address of that stub
-    )
-
-
-shared = _Shared()
-
-
-def keep_for_good(value: object) -> None:
-    """DuckDB may use an address in it even while Python shuts down."""
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(value))
 
 
 def _dispatch(info: int, function: int, chunk: int, out: int, kernel_ran: int) -> bool:
@@ -64,7 +46,7 @@ def _define(number: int, name: str, stub: Callable[[str], int]) -> list[Any]:
         steps = ("state_size", "start_state", "update", "combine", "finalize")
         configure("set_functions", *map(stub, steps))
     else:
-        configure("set_function", stub("predict" if name == "predict" else "scalar"))
+        configure("set_function", stub("predict" if name.startswith("predict") else "scalar"))
     return [function, getattr(duckdb, f"register_{kind}").address]
 
 
@@ -90,8 +72,8 @@ def _build() -> int:
         {
             **{name: ctypes.addressof(buffer) for name, buffer in buffers.items()},
             "functions": ctypes.addressof(functions),
-            "skip_new_databases": ctypes.addressof(shared) + _Shared.skip_new_databases.offset,
-            "exiting": ctypes.addressof(shared) + _Shared.exiting.offset,
+            "skip_new_databases": ctypes.addressof(shared) + Shared.skip_new_databases.offset,
+            "exiting": ctypes.addressof(shared) + Shared.exiting.offset,
             "tickets_key": shared.tickets_key,
             "dispatch": id(_dispatch),
             "True": id(True),

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 import numpy as np
 import pyarrow as pa
 
-from duckreg.columns.encoder import infinity_error
+from duckreg.columns.numbers import infinity_error
 from duckreg.columns.types import is_scaled
 from duckreg.frontends.sql.feeding import BATCH_VALUES, Feeding, Lane
 from duckreg.frontends.sql.native import exchange
@@ -161,11 +161,11 @@ class CopyingLane(Lane):
 
 def start_lane(feeding: Feeding, fields: dict[str, Field]) -> SummingLane | CopyingLane:
     own, sources = feeding.job.sibling(), None
-    if isinstance(own, FitJob) and not own.keeps_rows:
+    if isinstance(own, FitJob) and own.store is None:
         layout = own.layout
         # The kernels take weights as they are stored, so an encoder must convert decimal ones.
         encodes_weights = layout.weights and is_scaled(fields[layout.weights].arrow_type)
-        if not (layout.categories or layout.by or layout.fold_column or encodes_weights):
+        if layout.has_only_numbers and not encodes_weights:
             sources = in_place(fields, (layout.weights, *layout.numbers))
     if sources is None:
         return CopyingLane(feeding, own, fields)

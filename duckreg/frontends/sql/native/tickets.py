@@ -11,7 +11,7 @@ import time
 from typing import TYPE_CHECKING
 
 from duckreg.frontends.sql.native.capi import Word
-from duckreg.frontends.sql.native.extension import keep_for_good, shared
+from duckreg.frontends.sql.native.shared import keep_for_good, shared
 from duckreg.frontends.sql.native.stubs import TICKETS
 
 if TYPE_CHECKING:

@@ -1,0 +1,1 @@
+"""The statistics: from problems, through the solvers, to result tables."""

@@ -1,0 +1,179 @@
+"""A penalised model as the user states it, put into the solvers' one form."""
+
+import numpy as np
+import torch
+
+from duckreg.errors import DuckregError, listing
+from duckreg.fits.ols import least_squares, unpenalised
+from duckreg.fits.tables import NOT_CONVERGED, OK, Fit
+from duckreg.problems.design import Design
+from duckreg.progress import Progress
+from duckreg.request.penalties import StatedPenalty
+from duckreg.solvers.linalg import reciprocal
+from duckreg.solvers.loss import Gram
+from duckreg.solvers.penalty import Penalty
+from duckreg.solvers.problem import Problem
+
+# Ridge shrinks a direction to a thousandth, or by a thousandth, this far from its eigenvalue.
+_PAST_SPECTRUM = 1e3
+
+
+# Any larger penalty gives the same zeros, and could overflow.
+_HUGE = 1e290
+
+
+def _factors(design: Design, stated: StatedPenalty) -> np.ndarray:
+    """[P]"""
+    if not stated.factors:
+        return np.ones(len(design.terms))
+    for group in stated.groups:
+        if len({stated.factors.get(name, 1.0) for name in group}) > 1:
+            raise DuckregError(
+                f"penalty_factors must be the same within the group {listing(group)}."
+            )
+    by_feature = [stated.factors.get(name, 1.0) for name in design.terms.layout.features]
+    return np.array(by_feature)[design.terms.feature]
+
+
+def _group_numbers(design: Design, stated: StatedPenalty) -> np.ndarray:
+    """[P]"""
+    position = {name: k for k, name in enumerate(design.terms.layout.features)}
+    numbers = np.arange(len(position))
+    for group in filter(None, stated.groups):
+        numbers[[position[name] for name in group]] = position[group[0]]
+    return np.unique(numbers[design.terms.feature], return_inverse=True)[1]
+
+
+class Estimator:
+    def __init__(self, design: Design, stated: StatedPenalty, progress: Progress) -> None:
+        self.design, self.stated, self._progress = design, stated, progress
+        self._ratio, self._squared = stated.l1_ratio, stated.kind.squared
+        loss, weight = design.loss, np.where(design.weight > 0, design.weight, 1.0)[:, None]
+        # The solvers' strength for a penalty of 1; they always halve the sum of squares.
+        summed = np.full_like(weight, 1.0 if self._squared else 0.5)
+        self._multiplier = weight if stated.mean_loss else summed
+        self._deviation = None
+        if stated.standardize:
+            spread = design.spread[:, :-1]
+            self._deviation = np.sqrt(np.where(spread > 0, spread / weight, 1.0))
+            loss = loss.rescaled(self._tensor(1 / self._deviation))
+        self._factors = _factors(design, stated)
+        l1 = l2 = self._tensor(self._factors[None])
+        group = self._tensor(_group_numbers(design, stated)) if stated.kind.grouped else None
+        if stated.sqrt_size:
+            sizes = Penalty(l1, l2, group, False).total(self._tensor(design.present).double())
+            l1 = l1 * sizes.clamp(min=1).sqrt()
+        free = None if self._factors.all() else self._tensor(np.flatnonzero(self._factors == 0))
+        self._weights = Penalty(l1, l2, group, stated.signs.any)
+        self._problem = Problem(loss, self._weights, free, self._ratio)
+        self.underdetermined = design.present.sum(1) > design.rows
+
+    def _tensor(self, values: np.ndarray) -> torch.Tensor:
+        return torch.from_numpy(values).to(self.design.loss.matrix.device)
+
+    def _penalty(self, strength: torch.Tensor) -> np.ndarray:
+        """[B]. Where nothing is left to penalise, any penalty serves."""
+        penalty = strength.cpu().numpy() / self._multiplier[:, 0]
+        return np.where((penalty > 0) & np.isfinite(penalty), penalty, 1.0)
+
+    def extent(self) -> tuple[np.ndarray, np.ndarray]:
+        """[B] each: the ends of the default grid."""
+        if self._ratio == 0:
+            largest, least = self.spectrum()
+            return largest * _PAST_SPECTRUM, least / _PAST_SPECTRUM
+        top = self._penalty(self._problem.zeroing_strength())
+        return top, top * np.where(self.underdetermined, 1e-2, 1e-3)
+
+    def spectrum(self) -> tuple[np.ndarray, np.ndarray]:
+        """[B] each: the largest and least penalties at which ridge halves some direction."""
+        design = self.design
+        varies = design.loss.squares[:, :-1].cpu().numpy() > 0
+        independent = varies & ~design.terms.references(design.present, design.intercept)
+        rank = np.minimum(independent.sum(1), design.rows - design.intercept)
+        largest, least = self._problem.spectrum(self._tensor(rank - (self._factors == 0).sum()))
+        return self._penalty(largest), self._penalty(least)
+
+    def faintest(self, rss: np.ndarray) -> np.ndarray:
+        """[B]: the penalty above which the term on the smallest scale cannot explain any of rss."""
+        return self._penalty(self._problem.faintest_strength(self._tensor(np.sqrt(rss)[:, None])))
+
+    def hiding_penalty(self) -> np.ndarray:
+        """[B]: the least penalty that shuts out something which OLS finds significant; or infinite.
+
+        Terms that nearly cancel, such as a start and an end, matter only far below their own scale.
+        """
+        design = self.design
+        if not isinstance(design.loss, Gram):
+            return np.full(len(design.rows), np.inf)
+        _, factor, rank = least_squares(design)
+        # Row j holds the coefficients that fit what term j adds to the earlier ones.
+        w = factor.inverse() * factor.projected[:, :, None]
+        if self._deviation is not None:
+            w *= self._tensor(self._deviation)[:, None]
+        ones = w.new_ones((1, 1))
+        slope = self._weights.scaled(ones * self._ratio, ones * 2 * (1 - self._ratio)).value(w)
+        gain, freedom = factor.projected**2, self._tensor(design.rows - rank)
+        # In variances, a gain that the best of this many useless terms rarely makes.
+        rare = self._tensor(4 + 2 * np.log1p(design.present.sum(1, keepdims=True)))
+        significant = gain * freedom[:, None] > rare * factor.rss[:, None]
+        strength = torch.where(significant & (slope > 0), gain * reciprocal(slope), torch.inf)
+        return strength.amin(-1).cpu().numpy() / self._multiplier[:, 0]
+
+    def norm(self, fit: Fit) -> np.ndarray:
+        """[B]: what `bound` caps."""
+        w = fit.coefficients[:, 0] * (1.0 if self._deviation is None else self._deviation)
+        return (w * w if self._squared else np.abs(w)) @ self._factors
+
+    def fit(self, penalties: np.ndarray) -> Fit:
+        """At falling penalties [B, K], of which any number may be 0."""
+        zero = penalties == 0
+        if zero.all():
+            blank = np.zeros((*zero.shape, len(self.design.terms)))
+            fit = Fit(blank, 0.0 * zero, 0 * zero, by_model={"dual_gap": 0.0 * zero})
+        elif zero.any():
+            fit = self._penalised(np.where(zero, penalties[~zero].min(), penalties))
+        else:
+            fit = self._penalised(penalties)
+        if zero.any():
+            overlay(fit, self.unpenalised(), zero)
+        fit.by_model["penalty"] = penalties
+        fit.by_model["l1_ratio"] = np.full_like(penalties, self._ratio)
+        return fit
+
+    def unpenalised(self) -> Fit:
+        fit = unpenalised(self.design, self.stated.signs)
+        fit.by_model["dual_gap"] = self._in_user_units(fit.by_model["dual_gap"])
+        return fit
+
+    def _in_user_units(self, gap: np.ndarray) -> np.ndarray:
+        return gap * ((2.0 if self._squared else 1.0) / self._multiplier)
+
+    def _penalised(self, penalties: np.ndarray) -> Fit:
+        loss = self.design.loss
+        strength = self._tensor(np.minimum(penalties, _HUGE) * self._multiplier)
+        approach = len(self.design.terms) > 16 and bool(self.underdetermined.any())
+        found = self._problem.path(strength, self._progress.advance, approach)
+        w = found.w
+        if self._deviation is not None:
+            w = w / self._tensor(self._deviation)[:, None]
+        return Fit(
+            coefficients=w.cpu().numpy(),
+            rss=loss.accurate_rss(w, beside=loss.squares[:, -1:]).cpu().numpy(),
+            failure=np.where(found.solved.cpu().numpy(), OK, NOT_CONVERGED),
+            by_model={"dual_gap": self._in_user_units(found.gap.cpu().numpy())},
+        )
+
+
+def overlay(fit: Fit, other: Fit, where: np.ndarray) -> None:
+    """Replace the models `where` [B, K] with those of `other`, which has one per problem."""
+    if fit.term_status is None:
+        fit.term_status = np.zeros(fit.coefficients.shape, np.int8)
+    status = (
+        np.zeros_like(fit.term_status[:, :1]) if other.term_status is None else other.term_status
+    )
+    pairs = [(fit.rss, other.rss), (fit.failure, other.failure)]
+    pairs += [(fit.by_model[name], values) for name, values in other.by_model.items()]
+    for ours, theirs in pairs:
+        np.copyto(ours, theirs, where=where)
+    np.copyto(fit.coefficients, other.coefficients, where=where[:, :, None])
+    np.copyto(fit.term_status, status, where=where[:, :, None])

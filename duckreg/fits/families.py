@@ -1,0 +1,66 @@
+"""The losses other than squared error. Each is a function of the target and a linear score."""
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+import polars as pl
+from scipy import special
+
+
+class Family(ABC):
+    name: str
+    sql_mean: str  # DuckDB's form of `mean`, with {} for the score
+
+    @abstractmethod
+    def mean(self, score: np.ndarray) -> np.ndarray: ...
+
+    @abstractmethod
+    def polars_mean(self, score: pl.Expr) -> pl.Expr: ...
+
+    @abstractmethod
+    def deviance(self, target: np.ndarray, score: np.ndarray) -> np.ndarray:
+        """Of each row."""
+
+    @abstractmethod
+    def allows(self, target: np.ndarray) -> np.ndarray:
+        """Whether each value can be a target."""
+
+    wanted: str  # those values, in words
+
+
+class Binomial(Family):
+    name, wanted = "binomial", "true or false, 0 or 1, or text with two levels"
+    sql_mean = "(1 / (1 + exp(- {})))"
+
+    def mean(self, score: np.ndarray) -> np.ndarray:
+        return special.expit(score)
+
+    def polars_mean(self, score: pl.Expr) -> pl.Expr:
+        return 1 / (1 + (-score).exp())
+
+    def deviance(self, target: np.ndarray, score: np.ndarray) -> np.ndarray:
+        return -2 * special.log_expit(score * (2 * target - 1))
+
+    def allows(self, target: np.ndarray) -> np.ndarray:
+        return (target == 0) | (target == 1)
+
+
+class Poisson(Family):
+    name, wanted = "poisson", "at least 0"
+    sql_mean = "exp({})"
+
+    def mean(self, score: np.ndarray) -> np.ndarray:
+        with np.errstate(over="ignore"):
+            return np.exp(score)
+
+    def polars_mean(self, score: pl.Expr) -> pl.Expr:
+        return score.exp()
+
+    def deviance(self, target: np.ndarray, score: np.ndarray) -> np.ndarray:
+        return 2 * (special.xlogy(target, target) - target * score - target + self.mean(score))
+
+    def allows(self, target: np.ndarray) -> np.ndarray:
+        return target >= 0
+
+
+FAMILIES = {family.name: family for family in (Binomial(), Poisson())}

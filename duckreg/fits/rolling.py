@@ -1,0 +1,132 @@
+"""`rolling`: a fit on the window that ends at each row."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import pyarrow as pa
+
+from duckreg.columns.encoder import Encoder
+from duckreg.columns.layout import Layout
+from duckreg.columns.types import Column
+from duckreg.fits.estimator import Estimator
+from duckreg.fits.windows import Windows, ordering
+from duckreg.kernels import block, rolling
+from duckreg.kernels.accumulate import KEPT
+from duckreg.limits import require_memory
+from duckreg.problems.design import BATCH_VALUES
+from duckreg.problems.tall import TermSums
+from duckreg.problems.terms import Terms
+from duckreg.progress import Progress
+from duckreg.request.parse import Request
+from duckreg.request.penalties import RIDGE, StatedPenalty
+from duckreg.runtime import Runtime
+from duckreg.scans.sums import Sums, packed_size
+
+
+class Rolling:
+    def __init__(
+        self, layout: Layout, columns: Mapping[str, Column], request: Request, runtime: Runtime
+    ) -> None:
+        self._layout, self._columns, self._runtime = layout, columns, runtime
+        self._options = request.options
+        self._encoder = Encoder(layout, columns, runtime)
+
+    def fit(self, batch: pa.RecordBatch) -> dict[str, np.ndarray]:
+        """The result's own columns, in the source's row order."""
+        options, layout = self._options, self._layout
+        chunk, name = self._encoder.encode(batch), str(options.order_by)
+        windows = Windows(
+            chunk.groups, ordering(batch.column(name), self._columns[name], options), options
+        )
+        faults, values = self._encoder.new_faults(), np.empty((layout.width, chunk.size))
+        # Each window shifts for itself. Only 64-bit integers need a shift before they are doubles.
+        self._origin = np.where(
+            (self._encoder.numbers.rounding > 0) | (not options.intercept), 0.0, np.nan
+        )
+        block.choose_shift(chunk.rows(), 0, chunk.size, self._origin)
+        self._origin = np.nan_to_num(self._origin)
+        block.copy_rows(chunk.rows(), 0, chunk.size, self._origin, False, faults, values, 0)
+        self._encoder.report(faults)
+        rows = np.ascontiguousarray(
+            values.T if windows.permutation is None else values.T[windows.permutation]
+        )
+        seen = np.r_[0, np.cumsum(rows[:, 0] > 0)]
+        kept = seen[windows.ends] - seen[windows.starts]
+        least = 1 if options.penalty else len(layout.features) + options.intercept
+        estimates = self._solve(
+            rows, windows, np.flatnonzero(windows.complete & (kept >= least)), kept
+        )
+        if windows.permutation is not None:
+            back = np.empty_like(windows.permutation)
+            back[windows.permutation] = np.arange(len(back))
+            estimates, kept = estimates[back], kept[back]
+        result = dict(zip(layout.features, estimates.T[1:], strict=True))
+        return (
+            ({"intercept": estimates[:, 0]} if options.intercept else {}) | result | {"n_obs": kept}
+        )
+
+    def _solve(
+        self, rows: np.ndarray, windows: Windows, wanted: np.ndarray, kept: np.ndarray
+    ) -> np.ndarray:
+        """[rows, 1 + P]"""
+        layout, runtime, options = self._layout, self._runtime, self._options
+        divisors, size = self._encoder.numbers.divisors, packed_size(layout.width)
+        longest = int((windows.ends - windows.starts)[wanted].max(initial=0))
+        what = f"Windows of {longest:,} rows and {len(layout.features):,} features"
+        require_memory(
+            16 * longest * size * runtime.threads, what, "Use a smaller size or fewer features."
+        )
+        ridge = np.r_[0.0, (options.penalty or 0.0) * divisors[1:-1] ** 2, 0.0]
+        estimates, solved = (
+            np.full((len(rows), layout.width - 1), np.nan),
+            np.zeros(len(rows), bool),
+        )
+
+        def slide(chosen: np.ndarray, sums: Sums) -> None:
+            work = np.zeros((longest + 4, 2 * size if sums.size else size + layout.width))
+            timeline = rolling.Timeline(rows, windows.times, windows.starts, windows.ends)
+            rolling.slide(
+                timeline, chosen, options.intercept, ridge, solved, estimates, sums.cells, work
+            )
+
+        runtime.progress.begin("solving", "windows", len(wanted))
+        step, no_cells = (
+            max(4 * longest, 2**25 // size // layout.width),
+            Sums(layout, 0, layout.width),
+        )
+        for start in range(0, len(wanted), step * runtime.threads):
+            part = wanted[start : start + step * runtime.threads]
+            shares = [part[a:b] for a, b in runtime.split(len(part), max(2000, longest))]
+            runtime.map(lambda chosen: slide(chosen, no_cells), shares)
+            runtime.progress.advance(int(solved[part].sum()))
+        if self._origin.any() or (divisors[1:] != 1).any():
+            estimates[:, 0] += (
+                self._origin[-1] - np.nan_to_num(estimates[:, 1:]) @ self._origin[1:-1]
+            )
+            estimates *= np.r_[1.0, divisors[1:-1]] / divisors[-1]
+        hard, step = wanted[~solved[wanted]], max(longest, BATCH_VALUES // (4 * size))
+        for start in range(0, len(hard), step):
+            chosen = hard[start : start + step]
+            sums = Sums(layout, len(chosen), layout.width)
+            slide(chosen, sums)
+            sums.cells.counts[:, KEPT] = kept[chosen]
+            estimates[chosen] = self._fit_exactly(sums)
+            runtime.progress.advance(len(chosen))
+        return estimates
+
+    def _fit_exactly(self, sums: Sums) -> np.ndarray:
+        numbers, runtime, options = self._encoder.numbers, self._runtime, self._options
+        sums.shift[:] += self._origin
+        terms, everything = Terms(self._layout, []), np.arange(sums.size)
+        cells = TermSums(sums, everything, terms, numbers.divisors, numbers.rounding, runtime)
+        cells.check_range(smallest=0.0)  # a decayed weight may be as small as it likes
+        design = cells.design(options.intercept)
+        estimator = Estimator(design, StatedPenalty(RIDGE, l1_ratio=0.0), Progress())
+        fit = estimator.fit(np.full((sums.size, 1), options.penalty or 0.0))
+        estimates = fit.estimates(design)[:, 0]
+        # Underflow spoils the means, and the slopes too unless a penalty outweighs the sums.
+        _, _, squares = sums.locate(everything, np.r_[0, terms.pick])
+        squares = squares[:, :1] if options.penalty else squares
+        faded = ((squares > 0) & (squares < rolling.FADED)).any(1) | (design.weight == 0)
+        estimates[faded] = np.nan
+        return estimates

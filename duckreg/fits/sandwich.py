@@ -1,0 +1,165 @@
+"""Robust and clustered errors, from a second look at the rows that the fit was made on."""
+
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from duckreg.columns.values import sort_order
+from duckreg.errors import DuckregError
+from duckreg.fits import scores
+from duckreg.fits.inference import Meat
+from duckreg.fits.ols import LeastSquares
+from duckreg.fits.scores import GROUP, ClusterScores, Residuals
+from duckreg.fits.tables import ratio
+from duckreg.limits import require_memory
+from duckreg.problems.design import BATCH_VALUES, Design
+from duckreg.problems.tall import TallDesigns, factor_slots
+from duckreg.request.options import Options
+from duckreg.scans.replay import Replay
+from duckreg.scans.sums import Sums
+from duckreg.solvers.linalg import EPSILON, diagonal
+
+_LEVERAGE_POWER = {"hc2": 1, "hc3": 2}
+
+# The rounding of a residual as a share of its parts, and of a variance as a share of its parts.
+_RESIDUAL_ERROR, _VARIANCE_ERROR = 64 * EPSILON, 256 * EPSILON
+
+# Residuals that cancel within each cluster leave less than this share of the classical variance.
+_CANCELLED = 1e-16
+
+
+class SecondLook:
+    def __init__(self, designs: TallDesigns, replay: Replay, options: Options) -> None:
+        self._designs, self._replay, self._options = designs, replay, options
+        self._runtime, self._slots = designs.runtime, designs.totals.slots
+        require_memory(
+            80 * len(designs.kept) * self._slots**2,
+            f"Robust errors for {len(designs.kept):,} groups",
+            "Use fewer groups or terms.",
+        )
+
+    def __call__(self, groups: np.ndarray, design: Design, solved: LeastSquares) -> Meat:
+        """`groups` must list every group."""
+        self._groups, self._position = groups, np.argsort(groups)
+        residuals = self._residuals(design, solved)
+        freedom, errors = design.rows - solved.rank, self._options.errors
+        self._runtime.progress.begin("errors", "rows", int(self._designs.totals.seen.sum()))
+        parts = design.loss.lengths.cpu().numpy()
+        parts = parts[:, -1] + (np.abs(solved.fit.coefficients[:, 0]) * parts[:, :-1]).sum(1)
+        rounding, blind, correction = (_RESIDUAL_ERROR * parts) ** 2, None, np.ones(len(groups))
+        if self._designs.layout.cluster:
+            found = self._replay.run(functools.partial(scores.score_clusters, residuals))
+            present = [part for part in found if part is not None]
+            matrix, sizes, clusters = (self._lagged if errors == "hac" else self._clustered)(
+                present
+            )
+            rounding = ratio(rounding, clusters) + _CANCELLED * ratio(solved.fit.rss[:, 0], freedom)
+            if errors == "hac":
+                freedom = np.minimum(freedom, clusters - 1)
+            else:
+                correction, freedom = ratio(design.rows - 1, freedom), clusters - 1
+        else:
+            matrix, blind = self._by_row(residuals)
+            sizes, rounding = diagonal(matrix), ratio(rounding, design.rows)
+            correction = ratio(design.rows, freedom) if errors == "hc1" else correction
+        matrix *= torch.from_numpy(correction)[:, None, None]
+        floor = torch.from_numpy(rounding)[:, None] + _VARIANCE_ERROR * sizes
+        device = design.loss.matrix.device
+        blind = None if blind is None else blind.to(device)
+        return Meat(matrix.to(device), freedom, floor.to(device), blind)
+
+    def _residuals(self, design: Design, solved: LeastSquares) -> Residuals:
+        designs, position = self._designs, self._position
+        to_terms = designs.cells(designs.totals, self._groups).slot_map(design.intercept)
+        residual = to_terms[:, -1] - (solved.fit.coefficients @ to_terms[:, :-1])[:, 0]
+        constant = np.zeros((len(position), 1, self._slots))
+        constant[:, 0, 0] = (
+            np.nan_to_num(ratio(np.ones(1), np.sqrt(design.weight))) * design.intercept
+        )
+        inverse = solved.triangle.inverse()
+        whitened = (inverse @ inverse.new_tensor(to_terms[:, :-1])).cpu().numpy()
+        whiten = np.concatenate([constant, whitened], 1)
+        self._whiten = torch.from_numpy(whiten)
+        power, shifts = _LEVERAGE_POWER.get(self._options.errors, 0), designs.totals.shift
+        return Residuals(
+            designs.layout, shifts[: len(position)], residual[position], whiten[position], power
+        )
+
+    def _by_row(self, residuals: Residuals) -> tuple[Tensor, Tensor | None]:
+        """The meat, and the directions of the rows with a leverage of 1, if there are any."""
+
+        def whitened(parts: Sequence[Sums]) -> Tensor:
+            return self._whiten @ torch.from_numpy(factor_slots(scores.total(parts))[self._groups])
+
+        found = self._replay.run(functools.partial(scores.score_rows, residuals))
+        root, blind = whitened([part.meat for part in found]), [p.blind for p in found if p.blind]
+        return root @ root.mT, whitened(blind) if blind else None
+
+    def _totals(
+        self, parts: Sequence[ClusterScores], names: Sequence[str]
+    ) -> tuple[ClusterScores, np.ndarray]:
+        """The clusters' scores, and the place of each one's group."""
+        totals = scores.totals_by(parts, names, self._designs.layout, self._runtime)
+        if not self._designs.layout.by:
+            return totals, np.zeros(len(totals.scores), np.int64)
+        return totals, self._position[totals.keys.column(GROUP).to_numpy()]
+
+    def _clustered(self, parts: Sequence[ClusterScores]) -> tuple[Tensor, Tensor, np.ndarray]:
+        """The meat, the size of the diagonals that it is made of, and the fewest clusters.
+
+        Two-way, the meat is first + second − both.
+        """
+        names, meats, counts = self._designs.layout.cluster, [], []
+        for way in [[name] for name in names] + [list(names)] * (len(names) > 1):
+            totals, owners = self._totals(parts, way)
+            counts.append(count := np.bincount(owners, minlength=len(self._groups)).astype(float))
+            own = totals.scores[:, :-1]
+            correction = torch.from_numpy(ratio(count, count - 1))[:, None, None]
+            meats.append(self._products(own, own, owners) * correction)
+        fewest = np.min(counts, 0)
+        if self._designs.keys is None and fewest[0] < 2:
+            raise DuckregError(
+                f"cluster needs at least two clusters, but {names[np.argmin(counts)]!r} has one."
+            )
+        matrix = meats[0] if len(meats) == 1 else meats[0] + meats[1] - meats[2]
+        return matrix, diagonal(torch.stack(meats)).sum(0), fewest
+
+    def _lagged(self, parts: Sequence[ClusterScores]) -> tuple[Tensor, Tensor, np.ndarray]:
+        """As `_clustered`, for times. Each also meets earlier ones, with Bartlett's weights."""
+        (name,) = self._designs.layout.cluster
+        totals, owners = self._totals(parts, [name])
+        order = sort_order([totals.keys.column(name)])
+        order = order[np.argsort(owners[order], kind="stable")]
+        own, owners = totals.scores[order, :-1], owners[order]
+        times = np.bincount(owners, minlength=len(self._groups))
+        lags = np.floor(4 * (times / 100) ** (2 / 9))
+        lags = lags if self._options.lags is None else np.full_like(lags, self._options.lags)
+        smoothed = own.copy()
+        for lag in range(1, int(np.minimum(lags, times - 1).max(initial=0)) + 1):
+            self._runtime.progress.advance()
+            weight = np.maximum(1 - lag / (lags[owners[lag:]] + 1), 0) * (
+                owners[lag:] == owners[:-lag]
+            )
+            smoothed[lag:] += 2 * weight[:, None] * own[:-lag]
+        matrix = self._products(own, smoothed, owners)
+        return (
+            (matrix + matrix.mT) / 2,
+            diagonal(self._products(own, own, owners)),
+            times.astype(float),
+        )
+
+    def _products(self, left: np.ndarray, right: np.ndarray, owners: np.ndarray) -> Tensor:
+        """Each group's sum of outer products, once whitened."""
+        whiten, sides = self._whiten, (torch.from_numpy(left), torch.from_numpy(right))
+        if len(whiten) == 1:
+            return (whiten @ sides[0].T) @ (whiten @ sides[1].T).mT
+        total = whiten.new_zeros((len(whiten), whiten.shape[1], whiten.shape[1]))
+        step = max(1, BATCH_VALUES // self._slots**2)
+        pieces = (each.split(step) for each in (torch.from_numpy(owners), *sides))
+        for owner, first, second in zip(*pieces, strict=True):
+            own = whiten[owner]
+            total.index_add_(0, owner, (own @ first[:, :, None]) * (own @ second[:, :, None]).mT)
+        return total

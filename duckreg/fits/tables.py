@@ -1,0 +1,175 @@
+"""Result relations, and the statuses in them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+
+from duckreg.columns.values import as_frame
+from duckreg.errors import DuckregError
+from duckreg.problems.design import Design, Designs
+from duckreg.request.parse import Request
+from duckreg.request.results import sql_type
+
+OK, REFERENCE, ALIASED, TOO_FEW_ROWS, NO_ROWS, NOT_CONVERGED, SEPARATED = range(7)
+_STATUSES = ("ok", "reference", "aliased", "too_few_rows", "no_rows", "not_converged", "separated")
+
+
+@dataclass
+class Fit:
+    """K models for each of a design's B problems."""
+
+    coefficients: np.ndarray  # [B, K, P]; 0 for a term that has none
+    rss: np.ndarray  # [B, K]
+    failure: np.ndarray  # [B, K]: OK, or why there is no model
+    term_status: np.ndarray | None = None  # [B, K, P]
+    by_model: dict[str, np.ndarray] = field(default_factory=dict)  # [B, K] each
+    by_term: dict[str, np.ndarray] = field(default_factory=dict)  # [B, K, 1 + P] each
+    intercepts: np.ndarray | None = None  # [B, K], where they do not follow from the means
+    texts: dict[str, str | None] = field(default_factory=dict)  # the same in every row
+
+    def estimates(self, design: Design) -> np.ndarray:
+        """[B, K, 1 + P]: the intercept first, and NaN where there is no estimate."""
+        w, mean = self.coefficients, design.mean
+        if self.intercepts is None:
+            intercept = mean[:, None, -1:] - w @ mean[:, :-1, None]
+        else:
+            intercept = self.intercepts[:, :, None]
+        estimates = np.concatenate([intercept, w], -1)
+        estimates += 0.0  # no negative zeros
+        if self.term_status is not None:
+            estimates[..., 1:][self.term_status == ALIASED] = np.nan
+        estimates[self.failure != OK] = np.nan
+        return estimates
+
+
+def ratio(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
+    """NaN where the bottom is not above zero."""
+    return top / np.where(bottom > 0, bottom, np.nan)
+
+
+def r_squared(design: Design, rss: np.ndarray) -> np.ndarray:
+    if design.null_loss is not None:
+        return 1 - ratio(rss, design.null_loss[:, None])
+    return 1 - ratio(rss, design.loss.squares[:, -1:].cpu().numpy())
+
+
+def column(name: str, values: np.ndarray) -> pa.Array:
+    """NaN becomes NULL. The rows of a matrix become lists."""
+    if values.ndim == 2:
+        ends = np.arange(len(values) + 1) * values.shape[1]
+        unknown = pa.array(np.isnan(values).any(1))
+        return pa.LargeListArray.from_arrays(ends, values.ravel(), mask=unknown)
+    return pa.array(values, pa.int64() if sql_type(name) == "BIGINT" else None, from_pandas=True)
+
+
+def text(values: Sequence[str | None], index: np.ndarray) -> pa.Array:
+    """values[index], without copying the text of a long column."""
+    if len(index) < 1000:
+        return pa.array([values[k] for k in index.tolist()], pa.string_view())
+    distinct = pa.array(values, pa.string_view())
+    _, views, *data = distinct.buffers()
+    valid = distinct.is_valid().to_numpy(False)
+    validity = (
+        pa.py_buffer(np.packbits(valid[index], bitorder="little")) if distinct.null_count else None
+    )
+    chosen = pa.py_buffer(np.frombuffer(views, "V16", len(values)).take(index))
+    return pa.Array.from_buffers(pa.string_view(), len(index), [validity, chosen, *data])
+
+
+def keyed(
+    keys: pa.RecordBatch | None, groups: np.ndarray, columns: Mapping[str, pa.Array]
+) -> pl.DataFrame:
+    """`groups` has each row's group number."""
+    table = pl.DataFrame(pa.RecordBatch.from_arrays(list(columns.values()), list(columns)))
+    return table if keys is None else as_frame(keys.take(groups)).hstack(table)
+
+
+def stack(tables: Sequence[pl.DataFrame]) -> pl.DataFrame:
+    return tables[0] if len(tables) == 1 else pl.concat(tables)
+
+
+def refuse_failure(failure: np.ndarray, design: Design, request: Request) -> None:
+    """Without `by` there is one model, and its failure is an error."""
+    rows, options = int(design.rows[0]), request.options
+    if (failure == NOT_CONVERGED).any():
+        raise DuckregError(
+            "The fit did not converge: the penalty is too small for features this collinear. "
+            "Raise it, drop a redundant feature, or use ols."
+        )
+    if (failure == TOO_FEW_ROWS).any():
+        if request.validates and 0 not in (options.penalties or ()):
+            raise DuckregError(
+                f"Cross-validation needs at least two folds and a row in each, but {rows:,} rows "
+                "do not fill them. Lower folds, or use a fold_column with more values."
+            )
+        raise DuckregError(
+            f"OLS needs at least as many rows as terms to estimate, and {rows:,} are too few. "
+            "Use ridge or lasso with a penalty above 0, or fewer features."
+        )
+
+
+def model_table(
+    designs: Designs, groups: np.ndarray, design: Design, fit: Fit, request: Request
+) -> pl.DataFrame:
+    fit.failure[design.rows == 0] = NO_ROWS
+    excused = request.has_default_grid and (fit.failure == OK).any()
+    if designs.keys is None and fit.failure.any() and not excused:
+        refuse_failure(fit.failure, design, request)
+    count, steps, terms = fit.coefficients.shape
+    shown = np.concatenate([np.full((count, 1), design.intercept), design.present], 1)
+    shown[:, -1] |= ~shown.any(1)  # a group without rows still gets its status
+    sizes = np.repeat(shown.sum(1), steps)
+    everything = sizes.sum() == count * steps * (terms + 1)
+    mask = None if everything else np.repeat(shown[:, None], steps, 1)
+
+    def per_term(values: np.ndarray) -> np.ndarray:
+        values = values if values.shape[1] == steps else values.repeat(steps, 1)
+        return values.reshape(-1, *values.shape[3:]) if mask is None else values[mask]
+
+    def per_model(values: np.ndarray) -> np.ndarray:
+        return values.repeat(sizes if values.size == len(sizes) else sizes[::steps] * steps)
+
+    failed = fit.failure != OK
+    status = np.repeat(fit.failure[:, :, None], terms + 1, 2)
+    if fit.term_status is not None:
+        status[~failed, 1:] = fit.term_status[~failed]
+    by_term = {"estimate": fit.estimates(design), **fit.by_term, "fill": _fills(design, failed)}
+    by_model = {
+        **fit.by_model,
+        "r2": np.where(failed, np.nan, r_squared(design, fit.rss)),
+        "n_obs": designs.kept[groups],
+        "n_dropped": designs.dropped[groups],
+    }
+    term = per_term(np.arange(terms + 1)[None, None].repeat(count, 0))
+    constants = {"response": designs.layout.response, "offset": designs.layout.offset, **fit.texts}
+    columns = {}
+    for name in request.columns:
+        if name in by_term:
+            columns[name] = column(name, per_term(by_term[name]))
+        elif name in by_model:
+            columns[name] = column(name, per_model(by_model[name]))
+        elif name == "status":
+            columns[name] = text(_STATUSES, per_term(status))
+        elif name == "definition":
+            columns[name] = text(design.terms.definitions(), term)
+        elif name in constants:
+            columns[name] = text([constants[name]], 0 * term)
+        else:
+            columns[name] = text(design.terms.names[name], term)
+    return keyed(designs.keys, groups if designs.keys is None else per_model(groups), columns)
+
+
+def _fills(design: Design, failed: np.ndarray) -> np.ndarray:
+    """[B, 1, 1 + P]: each term's value on a row that lacks its feature, if the model imputes."""
+    terms = design.terms
+    fills = np.full((len(failed), 1, 1 + len(terms)), np.nan)
+    if terms.layout.missing == "impute":
+        is_null_level = np.array([set(own.values()) == {None} for own in terms.levels])
+        fills[:, 0, 1:] = np.where(terms.is_level, is_null_level, design.mean[:, :-1])
+        if design.cell_fills is not None:
+            fills[:, 0, 1:][:, terms.is_scaled] = design.cell_fills[:, terms.is_scaled]
+        fills[failed.all(1)] = np.nan
+    return fills

@@ -1,0 +1,130 @@
+"""Held-out error along a grid of penalties, and the choice of one."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from duckreg.fits.estimator import Estimator
+from duckreg.fits.tables import NOT_CONVERGED, OK, TOO_FEW_ROWS, ratio
+from duckreg.problems.design import Designs
+from duckreg.request.options import Options
+from duckreg.request.parse import Request
+from duckreg.request.penalties import StatedPenalty
+
+# The error has stopped falling when a step gains less than this share of it, or when it is down
+# to the rounding of the target's variance.
+_FLAT, _ROUNDING = 1e-7, 1e-28
+
+# The search also goes on until the term on the smallest scale could enter at this correlation with
+# what is still unexplained, and to this share of any penalty that hides something significant.
+_FAINT, _UNHIDDEN = 0.1, 0.3
+
+# With more terms than rows, it goes on until there is a term in the model for this share of rows,
+# or until the correlation is down to rounding.
+_CROWDED, _IMPERCEPTIBLE = 0.5, 1e-14
+
+_MOST_DECADES = 40
+
+
+class Curve(NamedTuple):
+    penalties: np.ndarray  # [B, K]
+    mse: np.ndarray  # NaN where a fold had no model
+    se: np.ndarray
+    failure: np.ndarray  # [B]
+    crowded: np.ndarray  # [B, K]: whether some fold's model is close to a term for each row
+
+
+def grid(whole: Estimator, options: Options) -> np.ndarray:
+    """[B, K], falling."""
+    if options.penalties is not None:
+        return np.tile(sorted(options.penalties, reverse=True), (len(whole.design.rows), 1))
+    top, bottom = whole.extent()
+    span = bottom / top if options.min_ratio is None else np.full_like(top, options.min_ratio)
+    return top[:, None] * span[:, None] ** np.linspace(0, 1, options.n_penalties)
+
+
+def held_out_curve(
+    designs: Designs,
+    groups: np.ndarray,
+    request: Request,
+    stated: StatedPenalty,
+    penalties: np.ndarray,
+) -> Curve:
+    options, pieces = request.options, []
+    failure, crowded = np.full(len(groups), OK), np.zeros(penalties.shape, bool)
+    for split in designs.splits(groups, options.intercept, options.split == "forward"):
+        estimator = Estimator(split.training, stated, designs.runtime.progress)
+        fit = estimator.fit(penalties[split.owner])
+        w = torch.from_numpy(fit.coefficients).to(split.held_out.matrix.device)
+        rss = np.where(fit.failure == OK, split.held_out.accurate_rss(w).cpu().numpy(), np.nan)
+        failure[split.owner[(fit.failure == NOT_CONVERGED).any(1)]] = NOT_CONVERGED
+        terms_in = np.count_nonzero(fit.coefficients, -1)
+        np.logical_or.at(crowded, split.owner, terms_in >= _CROWDED * split.training.rows[:, None])
+        pieces.append((split.owner, split.held_weight[:, None], rss))
+    none = np.empty(0, np.int64), np.empty((0, 1)), np.empty((0, penalties.shape[1]))
+    owner, weight, rss = map(np.concatenate, zip(none, *pieces, strict=True))
+
+    def by_group(values: np.ndarray) -> np.ndarray:
+        sums = np.zeros((len(groups), values.shape[1]))
+        np.add.at(sums, owner, values)
+        return sums
+
+    folds, total = np.bincount(owner, minlength=len(groups))[:, None], by_group(weight)
+    mse = ratio(by_group(rss), total)
+    se = np.sqrt(ratio(by_group(weight * (rss / weight - mse[owner]) ** 2), total * (folds - 1)))
+    too_few = np.isnan(mse).all(1) | (designs.kept[groups] < (options.folds or 0))
+    failure = np.where(too_few & (failure == OK), TOO_FEW_ROWS, failure)
+    if request.has_default_grid:
+        failure[(failure == NOT_CONVERGED) & ~too_few] = OK
+    return Curve(penalties, mse, se, failure, crowded)
+
+
+def searched_curve(
+    designs: Designs, groups: np.ndarray, request: Request, whole: Estimator
+) -> Curve:
+    """The curve on the model's grid, continued a decade at a time while its end may mislead."""
+    curve = held_out_curve(designs, groups, request, whole.stated, grid(whole, request.options))
+    if not request.has_default_grid:
+        return curve
+    penalties, mse, se, failure, crowded = curve
+    count = penalties.shape[1]
+    step = penalties[:, -1] / penalties[:, -2] if count > 1 else np.full(len(groups), 0.5)
+    decade = np.ceil(np.log(0.1) / np.log(step))
+    design, going = whole.design, failure == OK
+    rounding = _ROUNDING * ratio(design.spread[:, -1], design.weight)
+    past_spectrum = whole.stated.l1_ratio == 0 and count > 1  # where ridge's grid ends
+    hiding = np.inf if past_spectrum else _UNHIDDEN * whole.hiding_penalty()
+    end, before, last = penalties[:, -1], mse[:, -2] if count > 1 else np.inf, mse[:, -1]
+    for _ in range(_MOST_DECADES):
+        faint = whole.faintest(np.nan_to_num(np.fmin.reduce(mse, 1)) * design.weight)
+        sparse = whole.underdetermined & ~crowded.any(1) & (end > _IMPERCEPTIBLE * faint)
+        unfinished = (last < before * (1 - _FLAT)) | (end > np.minimum(_FAINT * faint, hiding))
+        going &= (unfinished | sparse) & (last > rounding) & (rounding > 0)
+        if not going.any():
+            break
+        powers = np.arange(1, max(2, decade[going].max()) + 1)
+        more = end[:, None] * step[:, None] ** powers
+        part = held_out_curve(designs, groups[going], request, whole.stated, more[going])
+        more_mse, more_se = np.full((2, *more.shape), np.nan)
+        more_mse[going], more_se[going] = part.mse, part.se
+        # Each group takes its own decade, so that its answer does not depend on the others.
+        own = np.minimum(np.maximum(decade, 2), len(powers)).astype(np.int64)
+        more_mse[powers > own[:, None]] = np.nan
+        more_crowded = np.zeros(more.shape, bool)
+        more_crowded[going] = part.crowded
+        crowded = np.c_[crowded, more_crowded & (powers <= own[:, None])]
+        penalties, mse, se = np.c_[penalties, more], np.c_[mse, more_mse], np.c_[se, more_se]
+        rows = np.arange(len(groups))
+        end, before, last = more[rows, own - 1], more_mse[rows, own - 2], more_mse[rows, own - 1]
+    return Curve(penalties, mse, se, failure, crowded)
+
+
+def choose(mse: np.ndarray, se: np.ndarray, rule: str) -> np.ndarray:
+    """[B]: the chosen step. Of equal errors the larger penalty wins."""
+    errors = np.nan_to_num(mse, nan=np.inf)
+    best, rows = errors.argmin(1), np.arange(len(errors))
+    if rule == "min":
+        return best
+    bar = errors[rows, best] + np.nan_to_num(se[rows, best])
+    return (errors <= bar[:, None]).argmax(1)

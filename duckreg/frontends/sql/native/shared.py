@@ -1,0 +1,22 @@
+"""The words that both the stubs and Python use."""
+
+import ctypes
+
+from duckreg.frontends.sql.native.capi import Word
+
+
+class Shared(ctypes.Structure):
+    _fields_ = (
+        ("skip_new_databases", Word),
+        ("exiting", Word),
+        ("tickets_key", Word),  # under which each thread finds its tickets
+        ("revoke", Word),  # the address of that stub
+    )
+
+
+shared = Shared()
+
+
+def keep_for_good(value: object) -> None:
+    """DuckDB may use an address in it even while Python shuts down."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(value))

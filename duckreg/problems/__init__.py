@@ -1,0 +1,1 @@
+"""The least-squares problems that sums, or the rows of wide data, stand for."""

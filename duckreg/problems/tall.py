@@ -1,0 +1,246 @@
+"""Least-squares problems from moments: centred, imputed, in the source's units."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from duckreg.columns.levels import guard_levels
+from duckreg.kernels import cholesky, transform
+from duckreg.kernels.accumulate import KEPT
+from duckreg.problems.design import SMALLEST, Design, Designs, Split, fold_ranks, require_squarable
+from duckreg.problems.terms import Terms
+from duckreg.runtime import Runtime
+from duckreg.scans.summary import Summary
+from duckreg.scans.sums import Sums, packed_size
+from duckreg.solvers.loss import Gram
+
+_EPSILON = 2.0**-52
+
+# In units of epsilon: the error of our sums, and that of a few operations on the source's floats.
+_SUM_NOISE, _SOURCE_NOISE = 64, 4
+
+
+class Origin(NamedTuple):
+    """How to take sums from their shift to a design's origin; all [B, P + 1], in stored units."""
+
+    moves: np.ndarray
+    fills: np.ndarray
+    units: np.ndarray
+
+
+def _mean_numbers(sums: Sums, chosen: np.ndarray, terms: Terms) -> np.ndarray:
+    """[B, P]: for a cell that multiplies a number, that number's mean over all cells."""
+
+    def total(slots: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+        return sums.cells.high[chosen[:, None], packed_size(slots[wanted])].sum(1, keepdims=True)
+
+    means = np.zeros((len(chosen), len(terms)))
+    for feature in np.unique(terms.feature[terms.is_scaled]):
+        own = terms.feature == feature
+        weight = sums.cells.high[chosen, :1] - total(terms.gap_slot, own & (terms.gap_slot > 0))
+        values = total(terms.slot, own & (terms.slot != terms.gap_slot))
+        means[:, own] = values / np.where(values != 0, weight, 1.0)
+    return means
+
+
+def _filled(sums: Sums, chosen: np.ndarray, terms: Terms, fills: np.ndarray) -> Sums:
+    copy, gaps = Sums(sums.layout, len(chosen), sums.slots), terms.gap_slot > 0
+    for ours, theirs in zip(copy.cells, sums.cells, strict=True):
+        ours[:] = theirs[chosen, : ours.shape[1]]
+    pairs = np.array([terms.slot[gaps], terms.gap_slot[gaps]])
+    factors = np.ascontiguousarray(fills[:, gaps] - (pairs[0] == pairs[1]))
+    transform.fill_slots(copy.cells, sums.slots, pairs, factors)
+    return copy
+
+
+class TermSums:
+    """Some cells of a `Sums`, seen as terms."""
+
+    def __init__(
+        self,
+        sums: Sums,
+        chosen: np.ndarray,
+        terms: Terms,
+        divisors: np.ndarray,
+        rounding: np.ndarray,
+        runtime: Runtime,
+        cell_fills: np.ndarray | None = None,
+    ) -> None:
+        """`cell_fills` are those of a training set; by default they come from these sums."""
+        self.cell_fills = cell_fills
+        if terms.layout.missing == "impute" and terms.is_scaled.any():
+            self.cell_fills = (
+                _mean_numbers(sums, chosen, terms) if cell_fills is None else cell_fills
+            )
+            sums, chosen = _filled(sums, chosen, terms, self.cell_fills), np.arange(len(chosen))
+        self._sums, self._chosen, self._terms, self._runtime = sums, chosen, terms, runtime
+        self._type_rounding = rounding
+        self._offset, self._spread, self._squares = sums.locate(chosen, terms.pick)
+        self._weight = sums.cells.high[chosen, 0]
+        shift = terms.by_slot(sums.shift[chosen], 0.0)
+        self._shift = np.where(np.isnan(shift), 0.0, shift)
+        self._units = 1 / terms.by_slot(divisors, 1.0)
+
+    def check_range(self, smallest: float = SMALLEST) -> None:
+        size = np.sqrt(np.abs(self._squares)) + np.abs(self._shift) + np.abs(self._offset)
+        require_squarable(self._terms, size, smallest)
+
+    def origin(self, intercept: bool) -> Origin:
+        moves = -self._offset if intercept else self._shift
+        return Origin(moves, self._offset, self._units + np.zeros_like(moves))
+
+    def slot_map(self, intercept: bool) -> np.ndarray:
+        """[B, P + 1, slots]: takes a packed row to its terms and target, as `design` sees them."""
+        (moves, fills, units), pick, layout = (
+            self.origin(intercept),
+            self._terms.pick,
+            self._sums.layout,
+        )
+        terms, matrix = np.arange(len(pick)), np.zeros((*moves.shape, self._sums.slots))
+        matrix[:, terms, pick], matrix[:, :, 0] = 1.0, moves
+        imputed = pick <= layout.imputed
+        matrix[:, terms[imputed], layout.width + pick[imputed] - 1] = fills[:, imputed]
+        if self.cell_fills is not None:
+            gaps = np.flatnonzero(self._terms.gap_slot)
+            matrix[:, gaps, self._terms.gap_slot[gaps]] = self.cell_fills[:, gaps]
+        return matrix * units[:, :, None]
+
+    def loss(self, origin: Origin, intercept: bool) -> Gram:
+        """The squared error about an origin, which may be that of other rows with our shift."""
+        sums, chosen, pick = self._sums, self._chosen, self._terms.pick
+        moves, fills, units = origin
+
+        def exact_factor(
+            which: np.ndarray, used: np.ndarray, ridge: np.ndarray, literal: bool
+        ) -> np.ndarray:
+            scale = units[which] * used
+            exact = sums.project(
+                chosen[which], pick, (moves[which], fills[which], scale), exact=True
+            )
+            return _factor_exactly(exact, ridge, self._noise(which, intercept, literal) * scale)
+
+        matrix = sums.project(chosen, pick, origin, runtime=self._runtime)[0]
+        return Gram(torch.from_numpy(matrix).to(self._runtime.device), exact_factor)
+
+    def design(self, intercept: bool) -> Design:
+        origin, sums, chosen = self.origin(intercept), self._sums, self._chosen
+        if intercept:
+            origin = origin._replace(units=origin.units * (self._spread > 0))
+        counts = self._squares[:, :-1]
+        if self._terms.is_scaled.any():
+            counts = sums.cells.high[chosen[:, None], packed_size(self._terms.counted_in)]
+        return Design(
+            terms=self._terms,
+            intercept=intercept,
+            loss=self.loss(origin, intercept),
+            rows=sums.cells.counts[chosen, KEPT],
+            weight=self._weight,
+            mean=(self._shift + self._offset) * self._units,
+            spread=self._spread * self._units**2,
+            present=(counts > 0) | ~self._terms.is_level,
+            cell_fills=self.cell_fills,
+        )
+
+    def rounding(self, intercept: bool) -> np.ndarray:
+        """[B, P + 1]: the length of the rounding error in each column, in the source's units."""
+        return self._noise(np.arange(len(self._chosen)), intercept) * self._units
+
+    def _noise(self, which: np.ndarray, intercept: bool, literal: bool = False) -> np.ndarray:
+        """The length of the rounding error in each column; if `literal`, as if it held doubles."""
+        summed = np.sqrt(self._squares[which])
+        whole = summed + np.abs(self._shift[which]) * np.sqrt(self._weight[which, None])
+        rounding = np.minimum(self._type_rounding, 1.0) if literal else self._type_rounding
+        rounded = whole * self._terms.by_slot(rounding, 0.0)
+        return _EPSILON * (_SUM_NOISE * (summed if intercept else whole) + _SOURCE_NOISE * rounded)
+
+
+def _factor_exactly(matrices: np.ndarray, ridge: np.ndarray, noise: np.ndarray) -> np.ndarray:
+    out = np.empty(matrices.shape[1:])
+    cholesky.factor(matrices, ridge, noise, out, cholesky.workspace(ridge.shape[1]))
+    return out
+
+
+def factor_slots(sums: Sums) -> np.ndarray:
+    """[cells, slots, slots]: triangular factors of the sums just as they stand."""
+    exact = sums.square(np.ones(sums.slots))
+    lengths = np.sqrt(exact[0].diagonal(0, 1, 2))
+    return _factor_exactly(exact, 0 * lengths, _EPSILON * _SUM_NOISE * lengths)
+
+
+class TallDesigns(Designs):
+    def __init__(self, summary: Summary, runtime: Runtime, penalised: bool = False) -> None:
+        guard_levels(summary.layout, summary.levels)
+        terms = Terms(summary.layout, summary.levels, summary.crossed, penalised)
+        super().__init__(terms, summary.keys, summary.gaps, runtime)
+        self.summary = summary
+        self.totals = summary.sums
+        if self.layout.folds is not None or self.layout.fold_column is not None:
+            count = 1 if self.keys is None else len(self.keys)
+            self.totals = Sums(self.layout, count, summary.sums.slots)
+            self.totals.add(summary.sums, np.arange(summary.sums.size), summary.cell_group)
+        self.most_folds = int(summary.cell_fold.max(initial=0)) + 1
+        self.held_bytes = 2 * summary.sums.bytes_for(summary.sums.size, summary.sums.slots)
+        self.kept = self.totals.kept
+        self.dropped = self.totals.seen - self.kept
+
+    def cells(
+        self, sums: Sums, chosen: np.ndarray, cell_fills: np.ndarray | None = None
+    ) -> TermSums:
+        summary = self.summary
+        return TermSums(
+            sums, chosen, self.terms, summary.divisors, summary.rounding, self.runtime, cell_fills
+        )
+
+    def design(self, groups: np.ndarray, intercept: bool) -> Design:
+        cells = self.cells(self.totals, groups)
+        cells.check_range()
+        return cells.design(intercept)
+
+    def barely_varies(self, groups: np.ndarray, columns: slice, variance: np.ndarray) -> np.ndarray:
+        """Whether block columns with variances [B, m, columns] differ only in their last digit."""
+        digit = _EPSILON * self.summary.rounding[columns] * self.totals.shift[groups, None, columns]
+        return variance < digit**2
+
+    def _fold_cells(self, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The groups' non-empty cells: owner, the fold's rank within the owner, and cell."""
+        summary = self.summary
+        position = np.full(len(self.kept), -1)
+        position[groups] = np.arange(len(groups))
+        owner, fold = position[summary.cell_group], summary.cell_fold
+        if summary.fold_values is not None:
+            fold = fold_ranks(summary.fold_values)[fold]
+        cells = np.flatnonzero((owner >= 0) & (summary.sums.kept > 0))
+        cells = cells[np.lexsort((fold[cells], owner[cells]))]
+        owner = owner[cells]
+        return owner, np.arange(len(cells)) - np.searchsorted(owner, owner), cells
+
+    def splits(self, groups: np.ndarray, intercept: bool, forward: bool) -> Iterator[Split]:
+        owner, rank, cells = self._fold_cells(groups)
+        source = self.summary.sums
+
+        def empty(owners: np.ndarray) -> Sums:
+            sums = Sums(self.layout, len(owners), source.slots)
+            sums.shift[:] = self.totals.shift[groups[owners]]
+            return sums
+
+        held, training = empty(owner), empty(owner)
+        held.add(source, cells, np.arange(len(cells)))
+        # Earlier folds plus later folds. Total minus fold would keep an outlier's rounding error.
+        ranks = range(rank.max(initial=-1) + 1)
+        for sweep in (ranks,) if forward else (ranks, ranks[::-1]):
+            running = empty(np.arange(len(groups)))
+            for fold in sweep:
+                places = np.flatnonzero(rank == fold)
+                training.add(running, owner[places], places)
+                running.add(held, places, owner[places])
+        usable = np.flatnonzero(training.kept > 0)
+        step = max(1, 2**24 // (len(self.terms) + 1) ** 2)
+        for chosen in (usable[k : k + step] for k in range(0, len(usable), step)):
+            train = self.cells(training, chosen)
+            loss = self.cells(held, chosen, train.cell_fills).loss(
+                train.origin(intercept), intercept
+            )
+            weight = held.cells.high[chosen, 0]
+            yield Split(owner[chosen], rank[chosen], train.design(intercept), loss, weight)

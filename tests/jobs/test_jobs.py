@@ -1,0 +1,39 @@
+"""The interface that front ends drive."""
+
+import pickle
+
+import pytest
+from helpers import assert_same, messy
+
+from duckreg import jobs
+from duckreg.columns import types
+from duckreg.columns.names import Names
+from duckreg.models.stored import StoredModel
+from duckreg.progress import Progress
+from duckreg.request.functions import FUNCTIONS
+from duckreg.request.parse import parse
+from duckreg.runtime import Runtime
+
+ARGUMENTS = {
+    "target": "y", "penalty": 0.1, "by": "g", "n_penalties": 3, "order_by": "row", "size": 20,
+    "features": ["a", "b"], "model": "given apart",
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("name", [name for name in FUNCTIONS if name != "moments"])
+def test_merging_parts_equals_updating_with_their_rows(name):
+    frame, runtime = messy(0).with_row_index("row"), Runtime.start("cpu", None, Progress())
+    function, table = FUNCTIONS[name], frame.to_arrow()
+    request = parse(function, {k: v for k, v in ARGUMENTS.items() if k in function.parameters})
+    model = StoredModel(frame.regreg.ridge("y", 1, by="g").to_arrow(), runtime)
+    task = jobs.prepare(request, Names(frame.columns), model)
+    columns = {column.name: column for column in types.from_arrow(table.schema)}
+    whole, merged = jobs.start(task, columns, runtime), jobs.start(task, columns, runtime)
+    for batch in table.select(task.reads).to_batches(70):
+        whole.update(batch)
+        own = jobs.start(task, columns, runtime)
+        own.update(batch)
+        merged.merge(pickle.loads(pickle.dumps(own.part())))
+    whole.end_scan()
+    merged.end_scan()
+    assert_same(merged.finish(), whole.finish())

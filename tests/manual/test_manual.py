@@ -1,0 +1,123 @@
+"""Every snippet, recipe, example and docstring runs, and the reference matches the code."""
+
+import doctest
+import inspect
+import os
+import re
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+
+import duckdb
+import matplotlib
+import nbformat
+import polars as pl
+import pytest
+from helpers import ROOT, connect, frame_of, problem
+from matplotlib import pyplot
+from nbclient import NotebookClient
+
+import duckreg
+from duckreg import limits
+from duckreg.frontends.cli import main
+
+matplotlib.use("Agg")
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+SALES = (ROOT / "sql" / "sales.sql").read_text()
+
+
+def named(paths):
+    return pytest.mark.parametrize("path", sorted(paths), ids=lambda path: path.name)
+
+
+@pytest.fixture(autouse=True)
+def in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "sql").symlink_to(ROOT / "sql")
+    yield
+    pyplot.close("all")
+
+
+@named(PAGES)
+def test_snippets_run_and_links_resolve(path):
+    con = connect()
+    text = path.read_text()
+    con.execute(SALES)
+    names = {"con": con, "sales": con.table("sales").pl(), "pl": pl, "duckreg": duckreg}
+    tools = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    for language, code in re.findall(r"(?ms)^```(\w+)\n(.*?)^```", text):
+        if language == "python":
+            exec(code, names)
+        elif language == "sql":
+            for statement in con.extract_statements(code):
+                assert con.execute(statement).fetchall() or statement.type.name != "SELECT"
+        elif language == "sh" and "make " not in code and "pip " not in code:
+            subprocess.run(["bash", "-e", "-c", code], check=True, env=os.environ | tools)
+    for link in re.findall(r"\]\((?!http)([^)#]+)", text):
+        assert (path.parent / link).exists(), link
+    assert not re.search(r"pip install duckreg", text)
+
+
+@named(path for path in (ROOT / "sql").glob("*.sql") if path.name != "sales.sql")
+def test_recipes(path, capsys):
+    assert main(["-c", SALES + path.read_text()]) == 0
+    assert "price" in capsys.readouterr().out
+
+
+@named((ROOT / "examples").glob("*.py"))
+def test_examples(path, capsys):
+    runpy.run_path(path)
+    assert "estimate" in capsys.readouterr().out
+
+
+@named((ROOT / "examples").glob("*.ipynb"))
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::ResourceWarning")
+def test_notebooks(path, monkeypatch):
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+    notebook = NotebookClient(nbformat.read(path, 4), timeout=300).execute()
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
+    assert sum("image/png" in output.get("data", {}) for output in outputs) >= 2
+
+
+def public_callables():
+    owners = [duckreg.plot, duckreg.Moments, type(pl.DataFrame().regreg), type(pl.col("y").regreg)]
+    found = [getattr(duckreg, name) for name in duckreg.__all__ if name != "plot"]
+    for owner in owners:
+        members = (value for name, value in inspect.getmembers(owner, callable) if name[0] != "_")
+        found += [
+            value
+            for value in members
+            if owner is not duckreg.plot or value.__module__ == owner.__name__
+        ]
+    return found
+
+
+@pytest.mark.parametrize("function", public_callables(), ids=lambda function: function.__qualname__)
+def test_docstring_examples(function):
+    names = {"df": frame_of(*problem(0, rows=100)), "pl": pl, "duckreg": duckreg, "duckdb": duckdb}
+    test = doctest.DocTestParser().get_doctest(
+        inspect.getdoc(function), names, function.__name__, None, 0
+    )
+    failed, attempted = doctest.DocTestRunner().run(test)
+    assert attempted and not failed
+
+
+def test_the_stubs_and_the_reference_are_current():
+    files = runpy.run_path(str(ROOT / "tools" / "generate.py"))["files"]()
+    assert [path.name for path, text in files.items() if path.read_text() != text] == []
+
+
+def test_the_limits_page_matches_the_limits():
+    stated = dict(
+        re.findall(r"(?m)^\| ([\w ]+) \| ([\d,]+) \|$", (ROOT / "docs" / "limits.md").read_text())
+    )
+    names = {
+        "Features": "MAX_FEATURES", "Levels of one category": "MAX_LEVELS", "Groups": "MAX_GROUPS",
+        "Folds": "MAX_FOLDS", "Penalties in a grid": "MAX_PENALTIES",
+    }  # fmt: skip
+    enforced = {
+        name: f"{value:,}" for name, value in vars(limits).items() if name.startswith("MAX_")
+    }
+    assert {names[what]: limit for what, limit in stated.items()} == enforced
