@@ -5,6 +5,7 @@ import torch
 
 from duckreg.errors import DuckregError, listing
 from duckreg.fits.ols import least_squares, unpenalised
+from duckreg.fits.signs import term_signs
 from duckreg.fits.tables import NOT_CONVERGED, OK, Fit
 from duckreg.problems.design import Design
 from duckreg.progress import Progress
@@ -61,10 +62,11 @@ class Estimator:
         l1 = l2 = self._tensor(self._factors[None])
         group = self._tensor(_group_numbers(design, stated)) if stated.kind.grouped else None
         if stated.sqrt_size:
-            sizes = Penalty(l1, l2, group, False).total(self._tensor(design.present).double())
+            sizes = Penalty(l1, l2, group).total(self._tensor(design.present).double())
             l1 = l1 * sizes.clamp(min=1).sqrt()
         free = None if self._factors.all() else self._tensor(np.flatnonzero(self._factors == 0))
-        self._weights = Penalty(l1, l2, group, stated.signs.any)
+        signs = self._tensor(term_signs(design.terms, stated.signs)) if stated.signs.any else None
+        self._weights = Penalty(l1, l2, group, signs)
         self._problem = Problem(loss, self._weights, free, self._ratio)
         self.underdetermined = design.present.sum(1) > design.rows
 
@@ -141,7 +143,7 @@ class Estimator:
         return fit
 
     def unpenalised(self) -> Fit:
-        fit = unpenalised(self.design, self.stated.signs)
+        fit = unpenalised(self.design, self.stated.signs, every_cell=True)
         fit.by_model["dual_gap"] = self._in_user_units(fit.by_model["dual_gap"])
         return fit
 

@@ -35,10 +35,10 @@ class Point:
         self.inside = self.size > 0
         if penalty.group is not None:
             self.direction = torch.where(self.inside, w / self.size, descent / (self.pull + _TINY))
-        elif penalty.positive:
-            self.direction = torch.ones_like(w)
         else:
             self.direction = torch.where(self.inside, w, descent).sign_()
+        if penalty.signs is not None:
+            self.direction = torch.where(penalty.signs == 0, self.direction, penalty.signs)
         self.residual = torch.addcmul(descent, penalty.l1, self.direction, value=-1)
 
     def faults(self, per_length: Tensor, per_group_length: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -48,6 +48,10 @@ class Point:
         excess = ((self.pull - self.penalty.l1) * per_group_length).masked_fill_(self.inside, 0.0)
         reach = (self.w.abs() * lengths[:, :-1]).sum(-1, keepdim=True).add_(lengths[:, -1:])
         return misfit, excess, reach.mul_(RESOLUTION)
+
+    def crossed(self, rate: Tensor) -> Tensor:
+        """The groups that pass through zero, if their lengths change by `rate`."""
+        return self.inside & (rate <= -self.size)
 
     def curvature(self, support: Tensor) -> Tensor:
         """How much each group's norm curves across its direction: the more, the shorter it is."""
@@ -114,11 +118,13 @@ def entrants(point: Point, excess: Tensor, resolution: Tensor) -> Tensor:
 
 
 def take_step(
-    point: Point, step: Tensor, rate: Tensor, moving: Tensor
+    point: Point, step: Tensor, rate: Tensor, crossed: Tensor, moving: Tensor
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Take the step, or a shorter one, if that lowers the objective. Also returns who is stuck."""
+    """Take the step, or a shorter one, if that lowers the objective. Also returns who is stuck.
+
+    The groups `crossed` stop at zero.
+    """
     loss, penalty = point.loss, point.penalty
-    crossed = point.inside & (rate <= -point.size)
     w = (point.w + step).masked_fill_(crossed, 0.0)
     descent = descent_at(loss, penalty, w)
     if penalty.group is None and not crossed.any():  # the exact minimum for these signs
@@ -171,11 +177,12 @@ def minimise(loss: Loss, penalty: Penalty, start: Tensor, heartbeat: Callable[[]
         step = point.newton_step(point.inside | entering, point.residual)
         rate = penalty.total(step * point.direction)
         # A group that would enter backwards sits this round out, and the step is found again.
-        backwards = entering & (rate <= 0)
+        backwards = penalty.at_corners(entering & (rate <= 0))
         retrying = backwards.any(-1, keepdim=True)
         entering &= ~backwards
         moving &= ~retrying
         if moving.any():
-            w, descent, newly_stuck = take_step(point, step * moving, rate * moving, moving)
+            crossed = penalty.at_corners(point.crossed(rate)) & moving
+            w, descent, newly_stuck = take_step(point, step * moving, rate, crossed, moving)
             stuck = stuck | newly_stuck
     return w if answer is None else answer.index_copy_(0, problems, w)

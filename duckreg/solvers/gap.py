@@ -82,7 +82,7 @@ def _newton_gap(loss: Loss, penalty: Penalty, w: Tensor, noise: Tensor, squares:
     step = point.newton_step(point.inside, right)
     decrement = (step * right).sum(-1, keepdim=True).abs()
     moved = (penalty.total(loss.squares[:, :-1]) * decrement).sqrt()
-    pull = (point.descent if penalty.positive else point.pull) + noise + moved
+    pull = penalty.lean(point.descent) + noise + moved
     # There a group that is in is pulled by its penalty, and sideways by as much as it turns.
     across = step - point.direction * penalty.total(step * point.direction)
     turned = penalty.l1 * (1 + (penalty.norm(across) / point.size) ** 2).sqrt()

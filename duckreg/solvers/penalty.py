@@ -11,7 +11,9 @@ class Penalty:
     l1: Tensor  # [..., P]
     l2: Tensor
     group: Tensor | None  # [P], each below P; None if every term stands alone
-    positive: bool
+    signs: Tensor | None = (
+        None  # [P]: 1 or -1 for a term that keeps that sign, else 0. Not in groups
+    )
 
     def total(self, values: Tensor) -> Tensor:
         """For each term, the sum over its group."""
@@ -25,7 +27,21 @@ class Penalty:
 
     def pull(self, descent: Tensor) -> Tensor:
         """How hard the loss pulls a group away from zero, in the directions that are allowed."""
-        return descent.clamp(min=0) if self.positive else self.norm(descent)
+        return self.norm(descent) if self.signs is None else self.lean(descent).clamp_(min=0)
+
+    def lean(self, descent: Tensor) -> Tensor:
+        """As `pull`, but negative for a term that the loss presses against its sign's limit."""
+        if self.signs is None:
+            return self.norm(descent)
+        return torch.where(self.signs == 0, descent.abs(), descent * self.signs)
+
+    def at_corners(self, terms: Tensor) -> Tensor:
+        """Those of the marked terms that cannot pass smoothly through zero."""
+        return terms if self.signs is None else terms & ((self.signs != 0) | (self.l1 > 0))
+
+    def feasible(self, w: Tensor) -> Tensor:
+        """With 0 for a coefficient of the wrong sign."""
+        return w if self.signs is None else w.masked_fill(w * self.signs < 0, 0.0)
 
     def sum_groups(self, values: Tensor) -> Tensor:
         """The sum over groups of a value that each of their terms repeats."""
@@ -43,9 +59,10 @@ class Penalty:
         )
 
     def __getitem__(self, index: object) -> "Penalty":
-        return Penalty(self.l1[index], self.l2[index], self.group, self.positive)  # type: ignore[index]
+        return Penalty(self.l1[index], self.l2[index], self.group, self.signs)  # type: ignore[index]
 
     def restricted(self, index: Tensor) -> "Penalty":
         """Only the terms index[k], which must be whole groups."""
         group = None if self.group is None else self.group[index].unique(return_inverse=True)[1]
-        return Penalty(self.l1[..., index], self.l2[..., index], group, self.positive)
+        signs = None if self.signs is None else self.signs[index]
+        return Penalty(self.l1[..., index], self.l2[..., index], group, signs)

@@ -32,6 +32,9 @@ _NEARLY_SETTLED = 1e-3
 # A penalty that moves the fit by this share of y changes no digit, but can still break a tie.
 _TIE_BREAKING = 1e-18
 
+# A column that the earlier ones leave less than this share of adds only rounding to them.
+_DEPENDENT = 64 * EPSILON
+
 # A step's matrix grows with the square of the terms that are in. This many take about 1 GB.
 _MOST_TERMS = 4096
 
@@ -40,6 +43,7 @@ class Step(NamedTuple):
     change: Tensor  # [B, P], of the coefficients
     descent: Tensor  # [B, P], at the end point; meaningful for the terms that took no part
     gain: Tensor  # [B, 1], which is also the gap at the end point's residual
+    singular: Tensor  # [B, 1]: whether the terms that took part have a null direction
 
 
 def solve_again(
@@ -105,6 +109,7 @@ def _newton(point: Point, support: Tensor) -> Step:
     ridge = cut(penalty.l2).sqrt() + ~keep
     if penalty.group is None and index.shape[1] > 2 * residual.shape[1] and ridge.all():
         change, fitted, gain = _by_rows(columns, ridge[:, :, None], slope, residual)
+        singular = torch.zeros_like(keep[:, :1])
     else:
         root = torch.diag_embed(ridge + EPSILON * cut(loss.lengths))
         if penalty.group is not None:
@@ -113,23 +118,25 @@ def _newton(point: Point, support: Tensor) -> Step:
             across = -direction[:, :, None] * direction[:, None] * together
             diagonal(across).add_(1.0)
             root += across * cut(point.curvature(support)).sqrt()[:, None]
-        change, fitted, gain = _by_terms(columns, root, slope, residual)
+        change, fitted, gain, pivots = _by_terms(columns, root, slope, residual)
+        singular = (pivots < _DEPENDENT * cut(loss.lengths)).any(-1, keepdim=True)
     return Step(
         torch.zeros_like(point.w).scatter_(1, index, change[:, :, 0] * keep),
         loss.correlate((residual - fitted).mT)[:, 0],
         gain,
+        singular,
     )
 
 
 def _by_terms(
     columns: Tensor, root: Tensor, slope: Tensor, residual: Tensor
-) -> tuple[Tensor, Tensor, Tensor]:
-    """The d that minimises ½‖residual − Xd‖² + ½‖root d‖² + slope'd, with Xd and its gain."""
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """The d that minimises ½‖residual − Xd‖² + ½‖root d‖² + slope'd; Xd, its gain, the pivots."""
     basis, upper = torch.linalg.qr(torch.cat([columns, root], -1).mT)
     basis = basis[:, : residual.shape[1]]
     whitened = basis.mT @ residual - torch.linalg.solve_triangular(upper.mT, slope, upper=False)
     change = torch.linalg.solve_triangular(upper, whitened, upper=True)
-    return change, basis @ whitened, whitened.square().sum(1) / 2
+    return change, basis @ whitened, whitened.square().sum(1) / 2, diagonal(upper).abs()
 
 
 def _by_rows(
@@ -161,14 +168,16 @@ def _admit(point: Point, inner: Step, ready: Tensor) -> tuple[Step, Tensor]:
         backwards = entering & ~(_rate(point, step) > 0)
         # A column that those inside explain can seem to be pulled by their rounding.
         idle = ~(step.gain - inner.gain > floor + _gain_rounding(point, step.change - inner.change))
-        failed = (backwards | (entering & idle)).any(-1, keepdim=True)
+        strongest = entering & (excess == (excess * entering).amax(-1, keepdim=True))
+        strongest = penalty.total(_first(strongest).double()) > 0
+        several = (entering != strongest).any(-1, keepdim=True)
+        # Copies must not come in together, or every later step would be their rounding.
+        failed = (backwards | (entering & idle)).any(-1, keepdim=True) | (several & step.singular)
         if not failed.any():
             return step, entering.any(-1, keepdim=True)
         # Try without those that go backwards, then the strongest alone, then the next strongest.
         forwards = entering & ~backwards & backwards.any(-1, keepdim=True)
-        strongest = entering & (excess == (excess * entering).amax(-1, keepdim=True))
-        strongest = penalty.total(_first(strongest).double()) > 0
-        alone = failed & (entering == strongest).all(-1, keepdim=True)
+        alone = failed & ~several
         excess.masked_fill_(alone & entering, 0.0)
         fewer = torch.where(forwards.any(-1, keepdim=True), forwards, strongest)
         fewer = torch.where(alone, entrants(point, excess, resolution), fewer)
@@ -192,17 +201,17 @@ def _move(point: Point, step: Step, moving: Tensor) -> tuple[Tensor, Tensor]:
     loss, penalty = point.loss, point.penalty
     change, rate = step.change * moving, _rate(point, step) * moving
     here = Point(loss, penalty, point.w, descent_at(loss, penalty, point.w))
-    w, _, stuck = take_step(here, change, rate, moving)
-    limit = torch.where(point.inside & (rate <= -point.size), point.size / -rate, torch.inf)
+    # Even a term with no corner stops at zero, which is what ends a step along a null direction.
+    crossed = point.crossed(rate)
+    w, _, stuck = take_step(here, change, rate, crossed, moving)
+    limit = torch.where(crossed, point.size / -rate, torch.inf)
     first = limit.amin(-1, keepdim=True)
     if first.isfinite().any():
         # A group that leaves takes a part of the fit with it, which the others must first make up.
         length = first.clamp(max=1.0)
         left = (point.w + length * change).masked_fill_(limit <= length, 0.0)
         without = Point(loss, penalty, left, here.descent)
-        other = left + _newton(without, without.inside).change
-        if penalty.positive:
-            other.clamp_(min=0)
+        other = penalty.feasible(left + _newton(without, without.inside).change)
         other = torch.where(stuck & (_change_to(point, other) > 0), left, other)
         bar = (
             _change_to(point, w) + _gain_rounding(point, other - point.w) + stuck * _allowed(point)
@@ -228,7 +237,7 @@ def _minimise(
         allowed, floor = _allowed(point), _least_gain(point)
         stalled = (inner.gain <= allowed) & (inner.gain > before / 4)
         settled = (inner.gain <= floor) | stalled | stuck
-        ready = ~(point.inside & (_rate(point, inner) <= -point.size)).any(-1, keepdim=True)
+        ready = ~point.crossed(_rate(point, inner)).any(-1, keepdim=True)
         if penalty.group is not None:
             ready &= inner.gain <= _NEARLY_SETTLED * penalty.value(w)[:, None]
         step, joined = _admit(point, inner, (ready | settled) & ~done)
@@ -263,7 +272,7 @@ def _shortest(point: Point) -> Tensor:
     """[B, P]: of the optima that tie with the point, the one of least length."""
     loss, penalty = point.loss, point.penalty
     per_length = inverse_lengths(loss, penalty)[1]
-    excess = ((point.descent if penalty.positive else point.pull) - penalty.l1) * per_length
+    excess = (penalty.lean(point.descent) - penalty.l1) * per_length
     tied = point.inside | ((excess >= -TIE * _pull_rounding(point)) & (per_length > 0))
     tied &= tied.sum(-1, keepdim=True) <= _MOST_TERMS
     w = shortest_among(point, tied)

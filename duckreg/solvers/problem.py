@@ -11,7 +11,7 @@ from duckreg.solvers.linalg import reciprocal
 from duckreg.solvers.loss import Loss
 from duckreg.solvers.penalty import Penalty
 from duckreg.solvers.ridge import ridge_path, spectrum_ends
-from duckreg.solvers.sparse import Advance, non_negative, sparse_path
+from duckreg.solvers.sparse import Advance, signed_least_squares, sparse_path
 
 # With more terms than rows a cold start is slow, so it is approached in steps of this ratio.
 _APPROACH = 0.6
@@ -20,8 +20,10 @@ _APPROACH = 0.6
 class Problem:
     def __init__(self, loss: Loss, weights: Penalty, free: Tensor | None, l1_ratio: float) -> None:
         """`weights` holds each term's factors [1 or B, P]; `free` lists the terms with none."""
-        self._ratio, self._free = l1_ratio, None if weights.positive else free
-        self._smooth = l1_ratio == 0 and not weights.positive
+        if free is not None and weights.signs is not None:
+            free = free[weights.signs[free] == 0]  # only these have a best value in closed form
+        self._ratio, self._free = l1_ratio, free if free is not None and len(free) else None
+        self._smooth = l1_ratio == 0 and weights.signs is None
         self._scale = None
         if self._free is not None:
             loss, self._free_fit = loss.eliminate(self._free)
@@ -61,8 +63,8 @@ class Problem:
         """[B]: the least strength at which every penalised term is zero."""
         loss, weights = self._loss, self._weights
         w = loss.zeros()[:, None]
-        if weights.positive and (weights.l1 == 0).any():
-            w = non_negative(loss.rescaled((weights.l1 == 0).double())).w
+        if weights.signs is not None and (free := (weights.l1 == 0) & (weights.signs != 0)).any():
+            w = signed_least_squares(loss.rescaled(free.double()), weights.signs).w
         pull = weights.pull(loss.descent(w)[:, 0])
         # Rounded up, so that the solver's own error leaves no term that just gets in.
         noise = RESOLUTION * loss.reach(w) * weights.total(loss.squares[:, :-1]).sqrt()

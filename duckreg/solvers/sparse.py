@@ -35,11 +35,11 @@ def sparse_path(
     return found
 
 
-def non_negative(loss: Loss) -> Solution:
-    """Least squares with no negative coefficient, as a path of one step."""
+def signed_least_squares(loss: Loss, signs: Tensor) -> Solution:
+    """With no coefficient against its sign [P], as a path of one step."""
     zeros = loss.zeros()
     none = zeros[:, :1]
-    return sparse_path(loss, Penalty(zeros, zeros, None, True), none, none, lambda _: None)
+    return sparse_path(loss, Penalty(zeros, zeros, None, signs), none, none, lambda _: None)
 
 
 def _follow(loss: Loss, penalty: Penalty, w: Tensor, advance: Advance, lead_in: int) -> Solution:

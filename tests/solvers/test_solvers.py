@@ -171,7 +171,7 @@ def test_the_reported_gap_bounds_the_distance_to_the_optimum():
         return ((y - w @ x.T) ** 2).mean(-1) / 2 + 0.1 * np.abs(w).sum(-1) + 0.05 * (w**2).sum(-1)
 
     both, strength = torch.tensor(np.c_[x, y]), torch.full((1, 20, 5), 0.1, dtype=torch.float64)
-    loss, penalty = Gram((both.T @ both / len(y))[None]), Penalty(strength, strength, None, False)
+    loss, penalty = Gram((both.T @ both / len(y))[None]), Penalty(strength, strength, None)
     gaps = certify(loss, penalty, torch.tensor(points)[None]).gap[0].numpy()
     assert (gaps >= objective(points) - objective(best) - 1e-15).all()
     assert gaps[0] < 1e-3 < gaps[-1]
