@@ -10,9 +10,10 @@ from duckreg.problems.design import Design
 from duckreg.progress import Progress
 from duckreg.request.penalties import StatedPenalty
 from duckreg.solvers.linalg import reciprocal
-from duckreg.solvers.loss import Gram
+from duckreg.solvers.loss import Gram, Loss
 from duckreg.solvers.penalty import Penalty
 from duckreg.solvers.problem import Problem
+from duckreg.solvers.shared import SharedGram
 
 # Ridge shrinks a direction to a thousandth, or by a thousandth, this far from its eigenvalue.
 _PAST_SPECTRUM = 1e3
@@ -69,7 +70,7 @@ class Estimator:
         self.underdetermined = design.present.sum(1) > design.rows
 
     def _tensor(self, values: np.ndarray) -> torch.Tensor:
-        return torch.from_numpy(values).to(self.design.loss.matrix.device)
+        return torch.from_numpy(values).to(self.design.loss.device)
 
     def _penalty(self, strength: torch.Tensor) -> np.ndarray:
         """[B]. Where nothing is left to penalise, any penalty serves."""
@@ -140,6 +141,21 @@ class Estimator:
         fit.by_model["l1_ratio"] = np.full_like(penalties, self._ratio)
         return fit
 
+    def quick_errors(self, held_out: Loss, penalties: np.ndarray) -> np.ndarray | None:
+        """[B, K]: the squared errors of `fit` on other rows, if they can be had without it."""
+        if not isinstance(held_out, SharedGram):
+            return None
+        if self._deviation is not None:
+            held_out = held_out.rescaled(self._tensor(1 / self._deviation))
+        errors = self._problem.quick_errors(held_out, self._strength(penalties))
+        if errors is None:
+            return None
+        self._progress.advance(penalties.size)
+        return errors.cpu().numpy()
+
+    def _strength(self, penalties: np.ndarray) -> torch.Tensor:
+        return self._tensor(np.minimum(penalties, _HUGE) * self._multiplier)
+
     def unpenalised(self) -> Fit:
         fit = unpenalised(self.design, self.stated.signs)
         fit.by_model["dual_gap"] = self._in_user_units(fit.by_model["dual_gap"])
@@ -149,8 +165,7 @@ class Estimator:
         return gap * ((2.0 if self._squared else 1.0) / self._multiplier)
 
     def _penalised(self, penalties: np.ndarray) -> Fit:
-        loss = self.design.loss
-        strength = self._tensor(np.minimum(penalties, _HUGE) * self._multiplier)
+        loss, strength = self.design.loss, self._strength(penalties)
         approach = len(self.design.terms) > 16 and bool(self.underdetermined.any())
         found = self._problem.path(strength, self._progress.advance, approach)
         w = found.w

@@ -61,8 +61,7 @@ _FORMS = {SINGLE: _one, PATH: _path, CHOSEN: _cross_validated}
 
 
 def penalised(designs: Designs, request: Request) -> pl.DataFrame:
-    options, form = request.options, request.function.form
-    steps = len(options.penalties or range(options.n_penalties)) if form.has_grid else 1
+    options, form, steps = request.options, request.function.form, request.steps
     count, terms = len(designs.kept), len(designs.terms) + 1
     designs.require_room(terms * (1 if form.chooses else steps))
     folds = designs.most_folds if request.validates else 0

@@ -115,8 +115,8 @@ def model_table(
     designs: Designs, groups: np.ndarray, design: Design, fit: Fit, request: Request
 ) -> pl.DataFrame:
     fit.failure[design.rows == 0] = NO_ROWS
-    excused = request.has_default_grid and (fit.failure == OK).any()
-    if designs.keys is None and fit.failure.any() and not excused:
+    excused = request.has_default_grid and (fit.failure == OK).any(1).all()
+    if not request.options.by and fit.failure.any() and not excused:
         refuse_failure(fit.failure, design, request)
     count, steps, terms = fit.coefficients.shape
     shown = np.concatenate([np.full((count, 1), design.intercept), design.present], 1)

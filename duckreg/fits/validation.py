@@ -55,8 +55,11 @@ def held_out_curve(
     failure, crowded = np.full(len(groups), OK), np.zeros(penalties.shape, bool)
     for split in designs.splits(groups, options.intercept, options.split == "forward"):
         estimator = Estimator(split.training, stated, designs.runtime.progress)
+        if (rss := estimator.quick_errors(split.held_out, penalties[split.owner])) is not None:
+            pieces.append((split.owner, split.held_weight[:, None], rss))
+            continue
         fit = estimator.fit(penalties[split.owner])
-        w = torch.from_numpy(fit.coefficients).to(split.held_out.matrix.device)
+        w = torch.from_numpy(fit.coefficients).to(split.held_out.device)
         rss = np.where(fit.failure == OK, split.held_out.accurate_rss(w).cpu().numpy(), np.nan)
         failure[split.owner[(fit.failure == NOT_CONVERGED).any(1)]] = NOT_CONVERGED
         terms_in = np.count_nonzero(fit.coefficients, -1)

@@ -8,6 +8,7 @@ from duckreg.jobs.apply import PredictJob, ScoreJob
 from duckreg.jobs.base import Job, Task
 from duckreg.jobs.fit import TABLES, FitJob, MomentsJob, TextTargetJob
 from duckreg.jobs.rolling import RollingJob
+from duckreg.jobs.targets import TargetsJob
 from duckreg.models.stored import StoredModel
 from duckreg.request.parse import Request
 from duckreg.runtime import Runtime
@@ -29,6 +30,12 @@ def prepare(request: Request, names: Names, model: StoredModel | None = None) ->
 
 def start(task: Task, columns: Mapping[str, Column], runtime: Runtime) -> Job:
     """`columns` has the types of those that the task reads."""
+    if task.request.targets and task.model is None:
+        return TargetsJob(task, columns, runtime, _start_one)
+    return _start_one(task, columns, runtime)
+
+
+def _start_one(task: Task, columns: Mapping[str, Column], runtime: Runtime) -> Job:
     options = task.request.options
     target = columns.get(str(options.target)) if task.model is None else None
     if target is not None and target.kind == Kind.TEXT and options.family != "binomial":

@@ -1,7 +1,7 @@
 """The interface that every front end drives: `update` or `merge` with rows, then `finish`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -64,6 +64,9 @@ class Job(ABC):
 
     def end_scan(self) -> None:  # noqa: B027
         """No more rows will come. Call this once, before `finish`."""
+
+    def rename_groups(self, rename: Callable[[pa.RecordBatch], pa.RecordBatch]) -> None:  # noqa: B027
+        """Between `end_scan` and `finish`: have the result show other keys, in the same order."""
 
     @abstractmethod
     def finish(self) -> Any:

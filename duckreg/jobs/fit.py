@@ -44,6 +44,10 @@ _WIDE = 1000
 _SIBLING_WIDTH = 255
 
 
+def may_be_wide(request: Request, width: int) -> bool:
+    return request.function.penalty is not None and not request.looks_again and width > _WIDE
+
+
 def solve(designs: Designs, request: Request, *second_look: SecondLook) -> pl.DataFrame:
     designs.require_rows(may_drop_most="missing" in request.given)
     with torch.inference_mode():
@@ -63,8 +67,7 @@ class FitJob(Job):
         request = task.request
         self.store = RowStore(task.resident) if request.looks_again else None
         self._penalised = request.function.penalty is not None
-        plain = not (request.looks_again or self.layout.interactions)
-        self._may_be_wide = self._penalised and plain and self.layout.width > _WIDE
+        self._may_be_wide = may_be_wide(request, self.layout.width) and not self.layout.interactions
         self._held = HeldRows(self.layout)
         self._parts: list[Summary] = []
         self._scan: Scan | None = None
@@ -84,12 +87,12 @@ class FitJob(Job):
             self.scan().update(batch)
 
     def part(self) -> Summary:
-        return self._summary(last=False)
+        return self.summary(last=False)
 
     def merge(self, *parts: Summary) -> None:
         self._parts += parts
 
-    def _summary(self, last: bool) -> Summary:
+    def summary(self, last: bool) -> Summary:
         parts, self._parts = self._parts, []
         alone = self._scan is None and not self._held.rows
         if alone and len(parts) == 1 and not parts[0].undealt:
@@ -101,7 +104,7 @@ class FitJob(Job):
 
     def end_scan(self) -> None:
         if self._scan is not None or self._parts:
-            summary = self._summary(last=True)
+            summary = self.summary(last=True)
             self._numbering = Numbering(summary, self.columns)
             self.designs: Designs = TallDesigns(summary, self.runtime, self._penalised)
         elif self._held.rows:
@@ -109,6 +112,10 @@ class FitJob(Job):
             self.designs = WideDesigns(self.layout, self.columns, rows, self.runtime)
         else:
             raise no_rows()
+
+    def rename_groups(self, rename: Callable[[pa.RecordBatch], pa.RecordBatch]) -> None:
+        if self.designs.keys is not None:
+            self.designs.keys = rename(self.designs.keys)
 
     def finish(self) -> pl.DataFrame | Summary:
         designs, request = self.designs, self.task.request
@@ -140,7 +147,7 @@ class FitJob(Job):
 
 class MomentsJob(FitJob):
     def end_scan(self) -> None:
-        self._moments = self._summary(last=True)
+        self._moments = self.summary(last=True)
         guard_levels(self.layout, self._moments.levels)
 
     def finish(self) -> Summary:

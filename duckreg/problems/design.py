@@ -72,7 +72,7 @@ class Designs(ABC):
         kept, dropped = int(self.kept.sum()), int(self.dropped.sum())
         if not kept and not dropped:
             raise no_rows()
-        if self.keys is None and not kept:
+        if not self.layout.by and not kept:
             raise self.gaps.nothing_left(self.layout, dropped)
         if self.layout.guards_loss and not may_drop_most:
             self.gaps.require_half(self.layout, kept, dropped)

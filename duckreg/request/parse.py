@@ -83,6 +83,21 @@ class Request:
         return "cv_deviance" if self.reweights else "cv_mse", "cv_se"
 
     @property
+    def steps(self) -> int:
+        """How many penalties its grid has."""
+        options = self.options
+        return (
+            len(options.penalties or range(options.n_penalties))
+            if self.function.form.has_grid
+            else 1
+        )
+
+    @property
+    def keyed_columns(self) -> tuple[str, ...]:
+        """The result's columns, after those of `by`."""
+        return ("target",) * bool(self.targets) + self.columns
+
+    @property
     def columns(self) -> tuple[str, ...]:
         """The result's columns, after its keys."""
         options, columns = self.options, self.function.columns
@@ -155,5 +170,5 @@ def parse(function: Function, arguments: Mapping[str, Any]) -> Request:
     options = Options(**{"family": function.family} | given)
     rules.settle(function, options, given.keys())
     request = Request(function, options, frozenset(given), formula, targets=targets)
-    rules.check_result_names(function, options, (*request.columns, *["target"] * bool(targets)))
+    rules.check_result_names(function, options, request.keyed_columns)
     return request

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from duckreg.solvers.linalg import diagonal, exceeds, masked
+from duckreg.solvers.linalg import diagonal, exceeds, masked, solve_triangular
 from duckreg.solvers.loss import Gram
 
 # Doubles factor a matrix whose scaled eigenvalues exceed this to about twelve digits.
@@ -21,8 +21,7 @@ class Triangle(NamedTuple):
     estimated: Tensor  # [B, P]: false for a term that is unused or aliased
 
     def coefficients(self) -> Tensor:
-        right = self.projected[:, :, None]
-        return torch.linalg.solve_triangular(self.lower.mT, right, upper=True)[:, :, 0]
+        return solve_triangular(self.lower.mT, self.projected, upper=True)
 
     def inverse(self) -> Tensor:
         """L⁻¹, which whitens a row; zero for the terms that are left out."""
@@ -32,11 +31,11 @@ class Triangle(NamedTuple):
 
 def exact_triangle(loss: Gram, which: Tensor, used: Tensor, ridge: Tensor) -> Triangle:
     """The chosen problems, factored in higher precision. `used` and `ridge` are [chosen, P]."""
-    full = loss.factor(which, used, ridge)
-    estimated = diagonal(full)[:, :-1] > 0
-    lower = full[:, :-1, :-1] * estimated[:, :, None]
+    lower, projected, rss = loss.factor_parts(which, used, ridge)
+    estimated = diagonal(lower) > 0
+    lower = lower * estimated[:, :, None]
     diagonal(lower).add_(~estimated)
-    return Triangle(lower, full[:, -1, :-1], full[:, -1, -1] ** 2, estimated)
+    return Triangle(lower, projected, rss, estimated)
 
 
 def triangle(loss: Gram, used: Tensor) -> Triangle:

@@ -36,10 +36,16 @@ def exceeds(matrix: Tensor, least: float) -> Tensor:
     return torch.linalg.cholesky_ex(lowered).info == 0
 
 
+def solve_triangular(matrix: Tensor, right: Tensor, upper: bool = False) -> Tensor:
+    """x with matrix x = right, both [B, P]. One matrix may serve all."""
+    if len(matrix) < len(right):
+        return torch.linalg.solve_triangular(matrix[0], right.T, upper=upper).T
+    return torch.linalg.solve_triangular(matrix, right[..., None], upper=upper)[..., 0]
+
+
 def solve_factored(lower: Tensor, right: Tensor) -> Tensor:
     """x with L L' x = right, both [B, P]. Faster than `cholesky_solve`, which copies L."""
-    half = torch.linalg.solve_triangular(lower, right[..., None], upper=False)
-    return torch.linalg.solve_triangular(lower.mT, half, upper=True)[..., 0]
+    return solve_triangular(lower.mT, solve_triangular(lower, right), upper=True)
 
 
 def solve_damped(matrix: Tensor, right: Tensor) -> Tensor:

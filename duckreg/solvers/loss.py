@@ -63,8 +63,12 @@ class Loss(ABC):
     def lengths(self) -> Tensor:
         return self.squares.sqrt()
 
+    @property
+    def device(self) -> torch.device:
+        return self.squares.device
+
     def zeros(self) -> Tensor:
-        return self.matrix.new_zeros((len(self.matrix), self.terms))
+        return self.squares.new_zeros((len(self.squares), self.terms))
 
     def reach(self, w: Tensor) -> Tensor:
         """[B, K]: the size of the parts that add up to the residual, which sets its rounding."""
@@ -171,7 +175,7 @@ class Gram(Loss):
 
     def rss(self, w: Tensor) -> Tensor:
         explained = torch.linalg.vecdot(w, self.xy + self.descent(w))
-        return (self.matrix[:, -1:, -1] - explained).clamp_(min=0)
+        return (self.squares[:, -1:] - explained).clamp_(min=0)
 
     def cross(self, index: Tensor) -> Tensor:
         return _take_rows(self.matrix, index)
@@ -201,6 +205,16 @@ class Gram(Loss):
         which, scale, added = (part.cpu().numpy() for part in (problems, _with_target(used), extra))
         return torch.from_numpy(self._exact(which, scale, added, self._literal)).to(ridge.device)
 
+    def factor_parts(
+        self, problems: Tensor, used: Tensor, ridge: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """`factor` as the terms' triangle, y in their basis, and the squares that are left of y."""
+        full = self.factor(problems, used, ridge)
+        return full[:, :-1, :-1], full[:, -1, :-1], full[:, -1, -1] ** 2
+
+    def term_rows(self, problems: Tensor) -> Tensor:
+        return self.rows(problems).x
+
     def rows(self, problems: Tensor) -> "Observations":
         ridge = self.zeros()[problems]
         return Observations(self.factor(problems, ridge == 0, ridge))
@@ -210,8 +224,31 @@ class Gram(Loss):
         doubtful = self.reach(w).square_() * (ROUNDING / _RSS_ERROR) > rss + beside
         if doubtful.any():
             hard = doubtful.any(1).nonzero()[:, 0]
-            rss[hard] = self.literal().rows(hard).rss(w[hard])
+            rss[hard] = self.exact_rss(hard, w[hard])
         return rss
+
+    def exact_rss(self, problems: Tensor, w: Tensor) -> Tensor:
+        return self.literal().rows(problems).rss(w)
+
+    def one(self, problem: int) -> "Gram":
+        exact = self._exact
+        assert exact is not None
+        matrix = self.matrix[problem : problem + 1]
+        return Gram(matrix, lambda which, *rest: exact(which + problem, *rest), self._literal)
+
+    def restricted(self, places: Tensor) -> "Gram":
+        """Only these columns, in their order. The last becomes y."""
+        exact, host, size = self._exact, places.cpu().numpy(), self.terms + 1
+        assert exact is not None
+
+        def factor(
+            which: np.ndarray, used: np.ndarray, ridge: np.ndarray, literal: bool
+        ) -> np.ndarray:
+            scale, added = np.zeros((2, len(which), size))
+            scale[:, host], added[:, host] = used, ridge
+            return exact(which, scale, added, literal)[:, host][:, :, host]
+
+        return Gram(self.matrix[:, places][:, :, places], factor, self._literal)
 
     def eliminate(self, free: Tensor) -> tuple["Gram", Tensor]:
         index = free.expand(len(self.matrix), -1)

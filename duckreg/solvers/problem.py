@@ -10,7 +10,7 @@ from duckreg.solvers.gap import Solution
 from duckreg.solvers.linalg import reciprocal
 from duckreg.solvers.loss import Loss
 from duckreg.solvers.penalty import Penalty
-from duckreg.solvers.ridge import ridge_path, spectrum_ends
+from duckreg.solvers.ridge import quick_errors, ridge_path, spectrum_ends
 from duckreg.solvers.sparse import Advance, non_negative, sparse_path
 
 # With more terms than rows a cold start is slow, so it is approached in steps of this ratio.
@@ -49,6 +49,13 @@ class Problem:
             fit = self._free_fit
             w[:, :, self._free] = fit[:, None, :, -1] - w @ fit[:, :, :-1].mT
         return found._replace(w=w)
+
+    def quick_errors(self, held_out: Loss, strength: Tensor) -> Tensor | None:
+        """[B, K]: the errors of `path` on other rows, if they can be had without it."""
+        if not self._smooth or self._free is not None:
+            return None
+        held_out = held_out if self._scale is None else held_out.rescaled(self._scale)
+        return quick_errors(self._loss, held_out, strength)
 
     def _approached(self, strength: Tensor) -> Tensor:
         first = strength[:, :1]

@@ -13,12 +13,17 @@ from duckreg.solvers.linalg import (
     exceeds,
     null_projector,
     scaled_spectrum,
+    solve_triangular,
     without_rounding,
 )
 from duckreg.solvers.loss import Gram, Loss, Observations
+from duckreg.solvers.shared import SharedGram
 
 # Doubles solve a system to about nine digits while its eigenvalues span less than this.
 _EASY = 1e-7
+
+# Where no more than this share survives a cancellation, they need no check.
+_PLAIN = 1e-3
 
 # A term is optimal when its residual is under this share of its column's length times y's.
 _STATIONARY = 1e-11
@@ -44,11 +49,13 @@ def _solve(loss: Loss, l2: Tensor, advance: Callable[[int], None]) -> tuple[Tens
     if isinstance(loss, Observations):
         return _wide(loss, l2)
     assert isinstance(loss, Gram)
+    by_cholesky = _each_strength if isinstance(loss, SharedGram) else _by_cholesky
     if l2.shape[1] == 1:
-        w, gap = _by_cholesky(loss, l2)
+        w, gap = by_cholesky(loss, l2)
         return w[:, None], gap[:, None]
     if l2.shape[1] > _FEW:
         values, vectors = torch.linalg.eigh(loss.xx)
+        vectors = vectors.squeeze(0)  # so that shared ones are not copied for each problem
         w = (loss.xy @ vectors / (values[:, None] + l2[:, :, None])) @ vectors.mT
         w *= loss.squares[:, None, :-1] > 0
         gap, sound = _checked_gap(loss, l2, w)
@@ -60,7 +67,7 @@ def _solve(loss: Loss, l2: Tensor, advance: Callable[[int], None]) -> tuple[Tens
         steps = list(range(l2.shape[1]))
     advance(len(l2) * (l2.shape[1] - len(steps)))
     for k in steps:
-        w[:, k], gap[:, k] = _by_cholesky(loss, l2[:, k : k + 1])
+        w[:, k], gap[:, k] = by_cholesky(loss, l2[:, k : k + 1])
         advance(len(l2))
     return w, gap
 
@@ -78,33 +85,59 @@ def _checked_gap(loss: Loss, l2: Tensor, w: Tensor) -> tuple[Tensor, Tensor]:
     return gap, (gap <= _allowed(loss, l2, w)) & (residual.abs() <= bar).all(-1)
 
 
+def _each_strength(loss: Gram, l2: Tensor) -> tuple[Tensor, Tensor]:
+    """Problems that share their terms and their strength share a factor."""
+    w, gap = loss.zeros(), torch.empty_like(l2[:, 0])
+    for strength in l2.unique():
+        alike = (l2[:, 0] == strength).nonzero()[:, 0]
+        w[alike], gap[alike] = _by_cholesky(loss.subset(alike), l2[alike])  # type: ignore[arg-type]
+    return w, gap
+
+
 def _by_cholesky(loss: Gram, l2: Tensor) -> tuple[Tensor, Tensor]:
     matrix = loss.xx.clone()
-    diagonal(matrix).add_(l2)
+    diagonal(matrix).add_(l2[: len(matrix)])
     lower = torch.linalg.cholesky_ex(matrix).L
-    half = torch.linalg.solve_triangular(lower, loss.xy.mT, upper=False)
-    w = torch.linalg.solve_triangular(lower.mT, half, upper=True).mT
-    gap, residual = _gap(loss, l2, w)
-    gap, w = gap[:, 0], w[:, 0]
+    w = solve_triangular(lower.mT, solve_triangular(lower, loss.xy[:, 0]), upper=True)
+    gap, residual = _gap(loss, l2, w[:, None])
+    gap = gap[:, 0]
     if (loss.squares[:, :-1] * _EASY < l2).all():
         return w, gap
     # A tiny strength makes the first gap loose; at the best dual point it is Newton's decrement.
-    whitened = torch.linalg.solve_triangular(lower, residual.mT, upper=False)
-    gap = gap.minimum(whitened.square().sum((1, 2)) / 2)
+    gap = gap.minimum(solve_triangular(lower, residual[:, 0]).square().sum(-1) / 2)
     sound = exceeds(matrix, _EASY) & (gap <= _allowed(loss, l2, w[:, None])[:, 0])
     hard = (~sound).nonzero()[:, 0]
     if len(hard):
         ridge = l2[hard].expand(-1, loss.terms)
         exact = exact_triangle(loss, hard, ridge > 0, ridge)
         w[hard] = exact.coefficients()
-        misfit = exact.projected - (w[hard, None] @ exact.lower)[:, 0]
+        misfit = exact.projected - (w[hard, None] @ exact.lower.squeeze(0))[:, 0]
         gap[hard] = misfit.square().sum(-1) / 2
         # A strength below even this factor's rounding leaves ties, which go to the least length.
         tied = hard[(~exact.estimated & (loss.squares[hard, :-1] > 0)).any(-1)]
         if len(tied):
-            null = null_projector(*column_spectrum(loss.rows(tied).x))
-            w[tied] -= (w[tied, None] @ null)[:, 0]
+            null = null_projector(*column_spectrum(loss.term_rows(tied)))
+            w[tied] -= (w[tied, None] @ null.squeeze(0))[:, 0]
     return w, gap
+
+
+def quick_errors(training: Loss, held_out: Loss, l2: Tensor) -> Tensor | None:
+    """[B, K]: the held-out squared errors, for shared terms on which doubles are clearly enough.
+
+    In the basis of the eigenvectors this takes one product for each fit, in place of four.
+    """
+    if not (isinstance(training, SharedGram) and isinstance(held_out, SharedGram)):
+        return None
+    values, vectors = torch.linalg.eigh(training.xx[0])
+    if values[0] + l2.min() < _PLAIN * values[-1]:
+        return None
+    pulls, held_pulls = training.xy[:, 0] @ vectors, held_out.xy[:, 0] @ vectors
+    held, total = vectors.T @ held_out.xx[0] @ vectors, held_out.squares[:, -1]
+    errors = torch.empty_like(l2)
+    for k in range(l2.shape[1]):
+        w = pulls / (values + l2[:, k, None])
+        errors[:, k] = total + torch.linalg.vecdot(w, torch.addmm(held_pulls, w, held, beta=-2))
+    return errors if (errors >= _PLAIN * total[:, None]).all() else None
 
 
 def _wide(loss: Observations, l2: Tensor) -> tuple[Tensor, Tensor]:
@@ -137,6 +170,9 @@ def spectrum_ends(loss: Loss, rank: Tensor) -> tuple[Tensor, Tensor]:
 
     `rank` [B] is the most that there can be. If fewer are clear, rounding may hide or feign some.
     """
+    if isinstance(loss, SharedGram):
+        largest, least = spectrum_ends(loss.first(), rank[:1])
+        return largest.expand(len(rank)), least.expand(len(rank))
     squares = loss.squares[:, :-1]
     if isinstance(loss, Observations):
         values = torch.linalg.eigvalsh(loss.x.mT @ loss.x)

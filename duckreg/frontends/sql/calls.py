@@ -20,7 +20,6 @@ from duckreg.frontends.sql.plans import WHOLE_TYPES, key_field
 from duckreg.frontends.sql.running import REPEATED
 from duckreg.frontends.sql.signatures import ESTIMATES, PLACE
 from duckreg.jobs.apply import ScoreJob
-from duckreg.jobs.fit import FitJob
 from duckreg.models.stored import StoredModel
 from duckreg.problems.design import no_rows
 from duckreg.progress import Progress
@@ -120,15 +119,19 @@ class Call(Feeding):
         self.job.close()
 
 
+def _places(keys: pa.RecordBatch) -> pa.RecordBatch:
+    lone_whole = keys.schema.names == [key_field(0, True)]
+    return pa.record_batch(
+        {PLACE: keys.column(0) if lone_whole else np.argsort(group_order(keys)) + 1}
+    )
+
+
 class FitCall(Call):
     """Its result names each group by its place among the keys, in their order."""
 
     def end_scan(self, fed: int) -> None:
         super().end_scan(fed)
-        if isinstance(self.job, FitJob) and (keys := self.job.designs.keys) is not None:
-            lone_whole = keys.schema.names == [key_field(0, True)]
-            places = keys.column(0) if lone_whole else np.argsort(group_order(keys)) + 1
-            self.job.designs.keys = pa.record_batch({PLACE: places})
+        self.job.rename_groups(_places)
 
 
 class RollingCall(Call):

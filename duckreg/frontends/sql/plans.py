@@ -106,7 +106,7 @@ def _keyed(request: Request, fed: str, shown: Iterable[str], key: str = _LISTED_
 
 def _fit_plan(request: Request, order: str, relation: str) -> str:
     aggregates, source = _feeding(request, relation, order)
-    keys, shown = _distinct(request.options.by), list(map(identifier, request.columns))
+    keys, shown = _distinct(request.options.by), list(map(identifier, request.keyed_columns))
     if not keys:
         return f"""
         SELECT {", ".join(shown)} FROM (

@@ -34,7 +34,7 @@ def result_table(request: Request) -> str:
     if request.function.has_windows:
         return "rolling"
     usual = _usual_table(request.function)
-    return usual if RESULTS[usual].keys() >= set(request.columns) else "any_result"
+    return usual if RESULTS[usual].keys() >= set(request.keyed_columns) else "any_result"
 
 
 def _result_fields() -> dict[str, dict[str, str]]:
@@ -44,7 +44,7 @@ def _result_fields() -> dict[str, dict[str, str]]:
             fields = tables.setdefault(_usual_table(function), {PLACE: "BIGINT"})
             fields |= {name: results.sql_type(name) for name in function.columns}
     every = {name: kind for fields in tables.values() for name, kind in fields.items()}
-    brought = itertools.chain(results.BROUGHT, *results.FAMILY_SCORES.values())
+    brought = itertools.chain(["target"], results.BROUGHT, *results.FAMILY_SCORES.values())
     tables["any_result"] = every | {name: results.sql_type(name) for name in brought}
     return tables | {"rolling": {PLACE: "BIGINT", ESTIMATES: "DOUBLE[]", "n_obs": "BIGINT"}}
 
