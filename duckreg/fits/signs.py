@@ -16,7 +16,8 @@ _SAME_LOSS = 1e-9
 
 def term_signs(terms: Terms, signs: Signs) -> np.ndarray:
     """[P]: 1 or -1 for a term that keeps that sign, and 0 for one that may have either."""
-    layout, named = terms.layout, {}
+    layout = terms.layout
+    named: dict[str, float] = {}
     for sign, features in ((1.0, signs.positive), (-1.0, signs.negative)):
         named |= dict.fromkeys(features if isinstance(features, tuple) else (), sign)
     others = float((signs.positive is True) - (signs.negative is True))

@@ -36,7 +36,9 @@ def ols(
     """Fit least squares, with standard errors.
 
     Args:
-        source: A Polars or pandas frame, a DuckDB relation, an Arrow stream, a Dask DataFrame or a matrix.
+        source: A Polars or pandas frame, a DuckDB relation, an Arrow stream or a Dask DataFrame. Or a NumPy
+            array or torch tensor, whose columns are x0, x1, …; target, weights and offset may then
+            be vectors.
         target: The column to predict, a list of them, or a formula.
         features: Columns to use, in this order. Default: all that have no other role.
         exclude: Columns to leave out.
@@ -91,7 +93,9 @@ def ols_summary(
     """Describe a least-squares fit in one row.
 
     Args:
-        source: A Polars or pandas frame, a DuckDB relation, an Arrow stream, a Dask DataFrame or a matrix.
+        source: A Polars or pandas frame, a DuckDB relation, an Arrow stream or a Dask DataFrame. Or a NumPy
+            array or torch tensor, whose columns are x0, x1, …; target, weights and offset may then
+            be vectors.
         target: The column to predict, a list of them, or a formula.
         features: Columns to use, in this order. Default: all that have no other role.
         exclude: Columns to leave out.
@@ -142,7 +146,9 @@ def logistic(
     """Fit the odds of a yes/no target.
 
     Args:
-        source: A Polars or pandas frame, a DuckDB relation, an Arrow stream, a Dask DataFrame or a matrix.
+        source: A Polars or pandas frame, a DuckDB relation, an Arrow stream or a Dask DataFrame. Or a NumPy
+            array or torch tensor, whose columns are x0, x1, …; target, weights and offset may then
+            be vectors.
         target: The column to predict, a list of them, or a formula.
         features: Columns to use, in this order. Default: all that have no other role.
         exclude: Columns to leave out.
@@ -194,7 +200,9 @@ def poisson(
     """Fit the rate of a count.
 
     Args:
-        source: A Polars or pandas frame, a DuckDB relation, an Arrow stream, a Dask DataFrame or a matrix.
+        source: A Polars or pandas frame, a DuckDB relation, an Arrow stream or a Dask DataFrame. Or a NumPy
+            array or torch tensor, whose columns are x0, x1, …; target, weights and offset may then
+            be vectors.
         target: The column to predict, a list of them, or a formula.
         features: Columns to use, in this order. Default: all that have no other role.
         exclude: Columns to leave out.
@@ -250,7 +258,9 @@ def ridge(
     """Fit ridge regression at one penalty.
 
     Args:
-        source: A Polars or pandas frame, a DuckDB relation, an Arrow stream, a Dask DataFrame or a matrix.
+        source: A Polars or pandas frame, a DuckDB relation, an Arrow stream or a Dask DataFrame. Or a NumPy
+            array or torch tensor, whose columns are x0, x1, …; target, weights and offset may then
+            be vectors.
         target: The column to predict, a list of them, or a formula.
         penalty: The strength λ. 0 is OLS.
         features: Columns to use, in this order. Default: all that have no other role.
@@ -315,7 +325,9 @@ def ridge_path(
     """Fit ridge regression along a grid of penalties.
 
     Args:
-        source: A Polars or pandas frame, a DuckDB relation, an Arrow stream, a Dask DataFrame or a matrix.
+        source: A Polars or pandas frame, a DuckDB relation, an Arrow stream or a Dask DataFrame. Or a NumPy
+            array or torch tensor, whose columns are x0, x1, …; target, weights and offset may then
+            be vectors.
         target: The column to predict, a list of them, or a formula.
         features: Columns to use, in this order. Default: all that have no other role.
         exclude: Columns to leave out.
@@ -384,7 +396,9 @@ def ridge_cv(
     """Fit ridge regression at the penalty that cross-validation picks.
 
     Args:
-        source: A Polars or pandas frame, a DuckDB relation, an Arrow stream, a Dask DataFrame or a matrix.
+        source: A Polars or pandas frame, a DuckDB relation, an Arrow stream or a Dask DataFrame. Or a NumPy
+            array or torch tensor, whose columns are x0, x1, …; target, weights and offset may then
+            be vectors.
         target: The column to predict, a list of them, or a formula.
         features: Columns to use, in this order. Default: all that have no other role.
         exclude: Columns to leave out.
@@ -448,7 +462,9 @@ def lasso(
     """Fit the lasso at one penalty.
 
     Args:
-        source: A Polars or pandas frame, a DuckDB relation, an Arrow stream, a Dask DataFrame or a matrix.
+        source: A Polars or pandas frame, a DuckDB relation, an Arrow stream or a Dask DataFrame. Or a NumPy
+            array or torch tensor, whose columns are x0, x1, …; target, weights and offset may then
+            be vectors.
         target: The column to predict, a list of them, or a formula.
         penalty: The strength λ. 0 is OLS.
         features: Columns to use, in this order. Default: all that have no other role.
@@ -513,7 +529,9 @@ def lasso_path(
     """Fit the lasso along a grid of penalties.
 
     Args:
-        source: A Polars or pandas frame, a DuckDB relation, an Arrow stream, a Dask DataFrame or a matrix.
+        source: A Polars or pandas frame, a DuckDB relation, an Arrow stream or a Dask DataFrame. Or a NumPy
+            array or torch tensor, whose columns are x0, x1, …; target, weights and offset may then
+            be vectors.
         target: The column to predict, a list of them, or a formula.
         features: Columns to use, in this order. Default: all that have no other role.
         exclude: Columns to leave out.
@@ -582,7 +600,9 @@ def lasso_cv(
     """Fit the lasso at the penalty that cross-validation picks.
 
     Args:
-        source: A Polars or pandas frame, a DuckDB relation, an Arrow stream, a Dask DataFrame or a matrix.
+        source: A Polars or pandas frame, a DuckDB relation, an Arrow stream or a Dask DataFrame. Or a NumPy
+            array or torch tensor, whose columns are x0, x1, …; target, weights and offset may then
+            be vectors.
         target: The column to predict, a list of them, or a formula.
         features: Columns to use, in this order. Default: all that have no other role.
         exclude: Columns to leave out.
@@ -648,7 +668,9 @@ def elastic_net(
     """Fit the elastic net at one penalty.
 
     Args:
-        source: A Polars or pandas frame, a DuckDB relation, an Arrow stream, a Dask DataFrame or a matrix.
+        source: A Polars or pandas frame, a DuckDB relation, an Arrow stream or a Dask DataFrame. Or a NumPy
+            array or torch tensor, whose columns are x0, x1, …; target, weights and offset may then
+            be vectors.
         target: The column to predict, a list of them, or a formula.
         penalty: The strength λ. 0 is OLS.
         features: Columns to use, in this order. Default: all that have no other role.
@@ -716,7 +738,9 @@ def elastic_net_path(
     """Fit the elastic net along a grid of penalties.
 
     Args:
-        source: A Polars or pandas frame, a DuckDB relation, an Arrow stream, a Dask DataFrame or a matrix.
+        source: A Polars or pandas frame, a DuckDB relation, an Arrow stream or a Dask DataFrame. Or a NumPy
+            array or torch tensor, whose columns are x0, x1, …; target, weights and offset may then
+            be vectors.
         target: The column to predict, a list of them, or a formula.
         features: Columns to use, in this order. Default: all that have no other role.
         exclude: Columns to leave out.
@@ -787,7 +811,9 @@ def elastic_net_cv(
     """Fit the elastic net at the penalty that cross-validation picks.
 
     Args:
-        source: A Polars or pandas frame, a DuckDB relation, an Arrow stream, a Dask DataFrame or a matrix.
+        source: A Polars or pandas frame, a DuckDB relation, an Arrow stream or a Dask DataFrame. Or a NumPy
+            array or torch tensor, whose columns are x0, x1, …; target, weights and offset may then
+            be vectors.
         target: The column to predict, a list of them, or a formula.
         features: Columns to use, in this order. Default: all that have no other role.
         exclude: Columns to leave out.
@@ -851,7 +877,9 @@ def group_lasso(
     """Fit the group lasso at one penalty.
 
     Args:
-        source: A Polars or pandas frame, a DuckDB relation, an Arrow stream, a Dask DataFrame or a matrix.
+        source: A Polars or pandas frame, a DuckDB relation, an Arrow stream or a Dask DataFrame. Or a NumPy
+            array or torch tensor, whose columns are x0, x1, …; target, weights and offset may then
+            be vectors.
         target: The column to predict, a list of them, or a formula.
         penalty: The strength λ. 0 is OLS.
         features: Columns to use, in this order. Default: all that have no other role.
@@ -915,7 +943,9 @@ def group_lasso_path(
     """Fit the group lasso along a grid of penalties.
 
     Args:
-        source: A Polars or pandas frame, a DuckDB relation, an Arrow stream, a Dask DataFrame or a matrix.
+        source: A Polars or pandas frame, a DuckDB relation, an Arrow stream or a Dask DataFrame. Or a NumPy
+            array or torch tensor, whose columns are x0, x1, …; target, weights and offset may then
+            be vectors.
         target: The column to predict, a list of them, or a formula.
         features: Columns to use, in this order. Default: all that have no other role.
         exclude: Columns to leave out.
@@ -984,7 +1014,9 @@ def group_lasso_cv(
     """Fit the group lasso at the penalty that cross-validation picks.
 
     Args:
-        source: A Polars or pandas frame, a DuckDB relation, an Arrow stream, a Dask DataFrame or a matrix.
+        source: A Polars or pandas frame, a DuckDB relation, an Arrow stream or a Dask DataFrame. Or a NumPy
+            array or torch tensor, whose columns are x0, x1, …; target, weights and offset may then
+            be vectors.
         target: The column to predict, a list of them, or a formula.
         features: Columns to use, in this order. Default: all that have no other role.
         exclude: Columns to leave out.
@@ -1033,7 +1065,9 @@ def corr_matrix(
     """Correlate every pair of numeric columns.
 
     Args:
-        source: A Polars or pandas frame, a DuckDB relation, an Arrow stream, a Dask DataFrame or a matrix.
+        source: A Polars or pandas frame, a DuckDB relation, an Arrow stream or a Dask DataFrame. Or a NumPy
+            array or torch tensor, whose columns are x0, x1, …; target, weights and offset may then
+            be vectors.
         features: Columns to use, in this order. Default: all that have no other role.
         exclude: Columns to leave out.
         weights: A column of precision weights. A row of weight 0 is absent.
@@ -1062,7 +1096,9 @@ def cov_matrix(
     """Find the covariances of the numeric columns.
 
     Args:
-        source: A Polars or pandas frame, a DuckDB relation, an Arrow stream, a Dask DataFrame or a matrix.
+        source: A Polars or pandas frame, a DuckDB relation, an Arrow stream or a Dask DataFrame. Or a NumPy
+            array or torch tensor, whose columns are x0, x1, …; target, weights and offset may then
+            be vectors.
         features: Columns to use, in this order. Default: all that have no other role.
         exclude: Columns to leave out.
         weights: A column of precision weights. A row of weight 0 is absent.
@@ -1093,7 +1129,9 @@ def vif(
     """Find each term's variance inflation factor.
 
     Args:
-        source: A Polars or pandas frame, a DuckDB relation, an Arrow stream, a Dask DataFrame or a matrix.
+        source: A Polars or pandas frame, a DuckDB relation, an Arrow stream or a Dask DataFrame. Or a NumPy
+            array or torch tensor, whose columns are x0, x1, …; target, weights and offset may then
+            be vectors.
         features: Columns to use, in this order. Default: all that have no other role.
         exclude: Columns to leave out.
         weights: A column of precision weights. A row of weight 0 is absent.
@@ -1124,7 +1162,9 @@ def predict(
     """Add a model's prediction to each row.
 
     Args:
-        source: A Polars or pandas frame, a DuckDB relation, an Arrow stream, a Dask DataFrame or a matrix.
+        source: A Polars or pandas frame, a DuckDB relation, an Arrow stream or a Dask DataFrame. Or a NumPy
+            array or torch tensor, whose columns are x0, x1, …; target, weights and offset may then
+            be vectors.
         model: The result of a fit, as any table.
         output: The name of the new column.
         interval: Add a 'confidence' interval for the mean, or a 'prediction' one for a new row.
@@ -1152,7 +1192,9 @@ def score(
     """Measure a model's errors on these rows.
 
     Args:
-        source: A Polars or pandas frame, a DuckDB relation, an Arrow stream, a Dask DataFrame or a matrix.
+        source: A Polars or pandas frame, a DuckDB relation, an Arrow stream or a Dask DataFrame. Or a NumPy
+            array or torch tensor, whose columns are x0, x1, …; target, weights and offset may then
+            be vectors.
         target: The column to predict, a list of them, or a formula.
         model: The result of a fit, as any table.
         by: Key columns: one result per distinct key.
@@ -1172,7 +1214,9 @@ def importance(source: Table | Array, target: Names | Vector, model: Table) -> p
     """Measure how much the loss rises on these rows without each feature.
 
     Args:
-        source: A Polars or pandas frame, a DuckDB relation, an Arrow stream, a Dask DataFrame or a matrix.
+        source: A Polars or pandas frame, a DuckDB relation, an Arrow stream or a Dask DataFrame. Or a NumPy
+            array or torch tensor, whose columns are x0, x1, …; target, weights and offset may then
+            be vectors.
         target: The column to predict, a list of them, or a formula.
         model: The result of a fit, as any table.
 
@@ -1193,7 +1237,9 @@ def wald_test(
     """Test linear hypotheses about the model that is the source.
 
     Args:
-        source: A Polars or pandas frame, a DuckDB relation, an Arrow stream, a Dask DataFrame or a matrix.
+        source: A Polars or pandas frame, a DuckDB relation, an Arrow stream or a Dask DataFrame. Or a NumPy
+            array or torch tensor, whose columns are x0, x1, …; target, weights and offset may then
+            be vectors.
         hypotheses: Linear equations in the model's terms, such as 'a = 2 * b'.
         confidence: The level of the intervals.
 
@@ -1226,7 +1272,9 @@ def rolling(
     """Fit a window that ends at each row.
 
     Args:
-        source: A Polars or pandas frame, a DuckDB relation, an Arrow stream, a Dask DataFrame or a matrix.
+        source: A Polars or pandas frame, a DuckDB relation, an Arrow stream or a Dask DataFrame. Or a NumPy
+            array or torch tensor, whose columns are x0, x1, …; target, weights and offset may then
+            be vectors.
         target: The column to predict, a list of them, or a formula.
         features: Columns to use, in this order. Default: all that have no other role.
         order_by: The column that orders the rows.
@@ -1267,7 +1315,9 @@ def moments(
     """Scan once, for any number of fits later.
 
     Args:
-        source: A Polars or pandas frame, a DuckDB relation, an Arrow stream, a Dask DataFrame or a matrix.
+        source: A Polars or pandas frame, a DuckDB relation, an Arrow stream or a Dask DataFrame. Or a NumPy
+            array or torch tensor, whose columns are x0, x1, …; target, weights and offset may then
+            be vectors.
         target: The column to predict, a list of them, or a formula.
         features: Columns to use, in this order. Default: all that have no other role.
         exclude: Columns to leave out.

@@ -10,7 +10,9 @@ from duckreg.request.functions import FUNCTIONS, Function
 from duckreg.request.options import DECLARED
 
 _SOURCE = (
-    "A Polars or pandas frame, a DuckDB relation, an Arrow stream, a Dask DataFrame or a matrix."
+    "A Polars or pandas frame, a DuckDB relation, an Arrow stream or a Dask DataFrame. Or a NumPy\n"
+    "    array or torch tensor, whose columns are x0, x1, …; target, weights and offset may then\n"
+    "    be vectors."
 )
 _MODEL = "The result of a fit, as any table."
 

@@ -33,6 +33,11 @@ class Source(ABC):
     rows: int | None = None  # known only if the rows are in memory
     threads: int | None = None
 
+    @property
+    def resident(self) -> bool:
+        """Whether its batches take no memory beyond what the caller holds anyway."""
+        return self.rows is not None
+
     @abstractmethod
     def open(self, names: list[str]) -> Opened:
         """Those columns alone."""

@@ -12,12 +12,13 @@ import duckreg
 from duckreg.request.functions import FUNCTIONS
 
 SCRIPT = """
-import duckdb, numpy as np, polars as pl, duckreg
+import duckdb, torch, numpy as np, polars as pl, duckreg
 df = pl.DataFrame()
 model: pl.DataFrame = duckreg.ridge(df, "y", 1, features=["a", pl.col("b")], by="g")
 duckreg.lasso(np.ones((2, 2)), np.ones(2), 0.1), duckreg.predict(duckdb.connect().table("t"), model)
 duckreg.ols(duckreg.moments(df.lazy(), "y") + duckreg.Moments.load("old"), "y", errors="hc3")
 duckreg.regreg(df).lasso_cv("y", rule="1se"), duckreg.regreg(pl.col("y")).fitted("x")
+duckreg.lasso_cv(torch.ones(2, 2), torch.ones(2), weights=[1.0, 2.0], offset=np.ma.ones(2))
 duckreg.rigde(df, "y", 1)  # attr-defined
 duckreg.ridge(df, "y", 1, standardise=True)  # call-arg
 duckreg.ridge(df, "y", "strong")  # arg-type
