@@ -1,5 +1,7 @@
 """Different ways to state one problem give one answer."""
 
+import threading
+
 import numpy as np
 import polars as pl
 import pyarrow as pa
@@ -12,7 +14,8 @@ from numpy.testing import assert_allclose
 
 import duckreg
 from duckreg.jobs import fit as fit_jobs
-from duckreg.kernels import scatter
+from duckreg.kernels import accumulate, scatter
+from duckreg.runtime import Runtime
 from duckreg.scans import cpu
 
 seeds = st.integers(0, 10**6)
@@ -87,19 +90,43 @@ def test_impute_equals_filling_by_hand(front, seed, fit, intercept):
     assert found.filter(term="a")["fill"][0] == pytest.approx(filled["a"].mean())
 
 
+@pytest.fixture
+def summing_threads(monkeypatch):
+    """The threads that have run the row kernel."""
+    seen, kernel = set(), accumulate.accumulate
+
+    def spy(*arguments):
+        seen.add(threading.get_ident())
+        kernel(*arguments)
+
+    monkeypatch.setattr(accumulate, "accumulate", spy)
+    return seen
+
+
+def use_threads(monkeypatch, count):
+    """However many cores there are, and whatever limits the environment sets."""
+
+    def start(device, host_threads, progress):
+        return Runtime(count, torch.device("cpu"), False, progress)
+
+    monkeypatch.setattr(Runtime, "start", start)
+
+
 @pytest.mark.parametrize("rows", [400, 150_000])
 @pytest.mark.parametrize(("name", "values", "options"), CALLS)
-def test_order_batches_and_threads_change_nothing(name, values, options, rows):
+def test_order_batches_and_threads_change_nothing(
+    monkeypatch, summing_threads, name, values, options, rows
+):
     frame = messy(3, rows)
+    use_threads(monkeypatch, 3)
     expected = getattr(duckreg, name)(frame, *values, by="g", **options)
+    assert (len(summing_threads) > 1) == (rows > 400)
     shuffled = frame.sample(fraction=1, shuffle=True, seed=0).to_arrow()
     stream = pa.RecordBatchReader.from_batches(shuffled.schema, shuffled.to_batches(rows // 37))
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        assert_same(getattr(duckreg, name)(stream, *values, by="g", **options), expected)
-    finally:
-        torch.set_num_threads(threads)
+    use_threads(monkeypatch, 1)
+    summing_threads.clear()
+    assert_same(getattr(duckreg, name)(stream, *values, by="g", **options), expected)
+    assert summing_threads == {threading.get_ident()}
 
 
 def test_thousands_of_groups_equal_numpy():
@@ -138,11 +165,17 @@ def test_scattered_rows_equal_sorted_ones(monkeypatch, features, weights):
 
 @pytest.mark.parametrize("features", [1, 2, 3, 7, 30, 197, 260])
 @pytest.mark.parametrize("perfect", [False, True])
-def test_both_routes_of_the_row_kernel_at_any_width(features, perfect):
+def test_both_routes_of_the_row_kernel_at_any_width(monkeypatch, features, perfect):
+    use_threads(monkeypatch, 1)
     x, y = problem(0, rows=3001, features=features, correlation=0.5)
     y = x.sum(1) if perfect else y
     expected = np.linalg.lstsq(np.c_[np.ones(len(y)), x], y)[0]
-    assert_allclose(estimates(frame_of(x, y).regreg.ols("y")), expected, atol=1e-10)
+    moments = duckreg.moments(frame_of(x, y), "y")
+    assert_allclose(estimates(duckreg.ols(moments, "y")), expected, atol=1e-10)
+    # One run in plain doubles leaves no low parts, and error-free products do.
+    cells = moments._summary.sums.cells
+    assert cells.low.any() == perfect
+    assert cells.counts[0, accumulate.ROUTE] == (accumulate.EXACT if perfect else accumulate.PLAIN)
 
 
 @pytest.mark.parametrize("intercept", [True, False])
@@ -171,6 +204,9 @@ def test_rows_and_moments_agree_on_wide_data(monkeypatch, name, options, interce
     frame = (
         messy(0, 90).hstack(noise).with_columns(k=0.7, cents=pl.col("x0").cast(pl.Decimal(9, 2)))
     )
-    expected = getattr(frame.regreg, name)("y", intercept=intercept, **options)
+    with monkeypatch.context() as only_moments:
+        only_moments.delattr(fit_jobs, "WideDesigns")
+        expected = getattr(frame.regreg, name)("y", intercept=intercept, **options)
     monkeypatch.setattr(fit_jobs, "_WIDE", 10)
+    monkeypatch.delattr(fit_jobs, "Scan")  # so only the rows are left
     assert_same(getattr(frame.regreg, name)("y", intercept=intercept, **options), expected, 1e-7)

@@ -9,7 +9,7 @@ from helpers import assert_same, connect, in_new_process, messy
 from numpy.testing import assert_allclose
 
 import duckreg
-from duckreg.frontends.sql import running
+from duckreg.frontends.sql import feeding, running
 
 TYPES = [
     "BOOLEAN", "TINYINT", "UTINYINT", "SMALLINT", "USMALLINT", "INTEGER", "UINTEGER", "BIGINT",
@@ -100,12 +100,20 @@ def large():
 
 
 @pytest.mark.parametrize("threads", [1, 3, 32])
-def test_any_number_of_threads(native, large, threads):
+def test_any_number_of_threads(monkeypatch, native, large, threads):
     frame, calls = large
+    busy, gather = [], feeding.Feeding.gather
+
+    def spy(self):
+        busy.append(len(self.readers))
+        return gather(self)
+
+    monkeypatch.setattr(feeding.Feeding, "gather", spy)
     native.from_arrow(frame.to_arrow()).create("t")
     native.execute(f"SET threads = {threads}")
     for call, expected in calls.items():
         assert_same(native.sql(f"FROM {call}").pl(), expected)
+    assert min(threads, 2) <= max(busy) <= threads
     for model in list(calls.values())[:2]:
         native.register("model", model.to_arrow())
         assert_same(native.sql("FROM linear_predict(t, model)").pl(), frame.regreg.predict(model))
