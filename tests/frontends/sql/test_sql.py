@@ -464,3 +464,20 @@ def test_devices(shared_connection):
     assert found.schema == duckreg.devices().schema
     assert found["name"].to_list() == duckreg.devices()["name"].to_list()
     assert found["name"][0] == "cpu"
+
+
+def test_parquet_files_keep_their_own_types_and_order_of_columns(con, tmp_path):
+    pl.DataFrame({"x": [1, 2], "y": [3, 5]}).write_parquet(tmp_path / "a.parquet")
+    pl.DataFrame({"y": [1.5, 7.8], "x": [0.25, 3.4]}).write_parquet(tmp_path / "b.parquet")
+    fitted = con.sql(f"SELECT estimate FROM ols_fit('{tmp_path}/*.parquet', 'y')").fetchall()
+    assert [row[0] for row in fitted] == pytest.approx([1, 2])
+
+
+def test_row_numbers_without_a_name_are_no_feature_by_default(con, tmp_path):
+    (path := tmp_path / "saved.csv").write_text(",x,y\n0,1,3\n1,5,11\n2,2,5\n3,7,15\n")
+    with pytest.raises(duckdb.Error, match="probably holds row numbers"):
+        con.sql(f"FROM ols_fit('{path}', 'y')").fetchall()
+    fitted = con.sql(
+        f"SELECT estimate FROM ols_fit('{path}', 'y', exclude := 'column0')"
+    ).fetchall()
+    assert [row[0] for row in fitted] == pytest.approx([1, 2])
