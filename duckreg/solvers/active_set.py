@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from duckreg.solvers.linalg import reciprocal
-from duckreg.solvers.loss import ROUNDING, Loss
+from duckreg.solvers.loss import ROUNDING, Gram, Loss
 from duckreg.solvers.penalty import Penalty
 
 # The optimality conditions are met to this share of the terms that add up to each gradient.
@@ -21,6 +21,10 @@ _LEAST_ENTERING = 8
 
 # A problem is given up when this many steps together gain no more than the loss's rounding.
 _PATIENCE = 24
+
+# With this many terms in, updating a factor costs less than a new one. Problems that are solved
+# together share the cost of each call, and part only for more.
+_UPDATED, _UPDATED_APART = 96, 160
 
 _TINY = 1e-300
 
@@ -62,12 +66,22 @@ class Point:
         return torch.where(support, penalty.l1 / size, 0.0)
 
     def newton_step(self, support: Tensor, right: Tensor) -> Tensor:
-        penalty = self.penalty
+        loss, penalty = self.loss, self.penalty
+        if len(right) == 1 and _updates_factor(loss, penalty, support, _UPDATED):
+            assert isinstance(loss, Gram)
+            safety = self.size[0] * loss.lengths[0, :-1]
+            return loss.running_factor.solve(support[0], penalty.l2[0], right[0], safety)[None]
         if penalty.group is None:
-            return self.loss.newton(support, penalty.l2, None, right)
+            return loss.newton(support, penalty.l2, None, right)
         curvature = self.curvature(support)
         coupling = curvature.sqrt() * self.direction, penalty.group
-        return self.loss.newton(support, penalty.l2 + curvature, coupling, right)
+        return loss.newton(support, penalty.l2 + curvature, coupling, right)
+
+
+def _updates_factor(loss: Loss, penalty: Penalty, support: Tensor, least: int) -> bool:
+    """A group's curvature changes with every step, so its factor cannot be kept."""
+    suits = isinstance(loss, Gram) and penalty.group is None and loss.terms >= least
+    return suits and int(support.sum(-1).max()) >= least
 
 
 def descent_at(loss: Loss, penalty: Penalty, w: Tensor) -> Tensor:
@@ -139,9 +153,23 @@ def take_step(
     return w, descent, worse
 
 
+def _minimise_apart(
+    loss: Loss, penalty: Penalty, start: Tensor, heartbeat: Callable[[], None]
+) -> Tensor:
+    assert isinstance(loss, Gram)
+    return torch.cat(
+        [
+            minimise(own, penalty[k : k + 1], start[k : k + 1], heartbeat)
+            for k, own in enumerate(loss.apart)
+        ]
+    )
+
+
 def minimise(loss: Loss, penalty: Penalty, start: Tensor, heartbeat: Callable[[], None]) -> Tensor:
     """Coefficients [B, P] that meet the optimality conditions, or the best that were reached."""
     answer, problems = None, torch.arange(len(start), device=start.device)
+    if len(start) > 1 and _updates_factor(loss, penalty, start != 0, _UPDATED_APART):
+        return _minimise_apart(loss, penalty, start, heartbeat)
     w, earlier, descent = start, start, descent_at(loss, penalty, start)
     scales = inverse_lengths(loss, penalty)
     stuck = retrying = torch.zeros_like(start[:, :1], dtype=torch.bool)
@@ -159,6 +187,9 @@ def minimise(loss: Loss, penalty: Penalty, start: Tensor, heartbeat: Callable[[]
         moving = ((misfit > resolution) | (worst > 4 * resolution)) & ~stuck
         count = int(moving.sum())
         if count == 0:
+            break
+        if len(w) > 1 and _updates_factor(loss, penalty, point.inside, _UPDATED_APART):
+            w = _minimise_apart(loss, penalty, w, heartbeat)
             break
         if 2 * count <= len(w) and len(w) > 16:
             answer = w.clone() if answer is None else answer.index_copy_(0, problems, w)

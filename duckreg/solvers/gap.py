@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 from duckreg.solvers.active_set import Point, descent_at
-from duckreg.solvers.loss import ROUNDING, Loss
+from duckreg.solvers.loss import ROUNDING, Gram, Loss
+from duckreg.solvers.nullspace import CLEAR
 from duckreg.solvers.penalty import Penalty
 
 # A fit counts as solved when its gap is at most this share of its penalty term. Unlike the loss,
@@ -15,6 +16,9 @@ TOLERANCE = 1e-10
 
 # Coefficients in doubles cannot place the fitted values closer than this share of their parts.
 _REPRESENTABLE = 4 * ROUNDING
+
+# A term is tied when its pull is within this many roundings of its penalty.
+_TIED = 16
 
 # Newton steps are taken together for as many fits as have this many values in their matrices.
 _BATCH = 2**20
@@ -40,7 +44,7 @@ def ridge_gain(excess: Tensor, l2: Tensor) -> Tensor:
 
 
 def certify(loss: Loss, penalty: Penalty, w: Tensor) -> Solution:
-    """The gap at the best of three dual points, taking each gradient's rounding at its worst."""
+    """The gap at the best of four dual points, taking each gradient's rounding at its worst."""
     descent, reach = loss.descent(w), loss.reach(w)
     lengths = penalty.total(loss.squares[:, None, :-1]).sqrt()
     noise = (ROUNDING * reach)[:, :, None] * lengths
@@ -57,6 +61,10 @@ def certify(loss: Loss, penalty: Penalty, w: Tensor) -> Solution:
     first = (lengths / penalty.l1).nan_to_num_(0.0).amax(-1) ** -2
     allowed = allowed_gap(torch.where(norms > 0, norms, first) + 0.5 * ridge, reach)
     found = Solution(w, gap.clamp_(min=0), allowed)
+    if found.solved.all():
+        return found
+    if isinstance(loss, Gram) and penalty.group is None and loss.repays_null_space(w != 0):
+        torch.fmin(gap, _curvature_gap(loss, penalty, w, descent, noise, squares, allowed), out=gap)
     if not found.solved.all():
         for pairs in (~found.solved).nonzero().split(max(1, _BATCH // loss.matrix[0].numel())):
             at = tuple(pairs.T)
@@ -69,6 +77,48 @@ def _feasible_share(pull: Tensor, l1: Tensor) -> Tensor:
     return torch.where(pull > l1, l1 / pull, 1.0).amin(-1)
 
 
+def _curvature_gap(
+    loss: Gram,
+    penalty: Penalty,
+    w: Tensor,
+    loss_descent: Tensor,
+    noise: Tensor,
+    squares: Tensor,
+    allowed: Tensor,
+) -> Tensor:
+    """[B, K]: a bound that needs no step, where the loss is curved in all but a few directions.
+
+    What the optimality conditions miss by gains at most its square over the least curvature. Its
+    part in the null space is answered by shrinking the residual.
+    """
+    clear, basis, scale = loss.null_space
+    if not clear.any():
+        return torch.full_like(squares, torch.inf)
+    scale, descent = scale[:, None], loss_descent - penalty.l2 * w
+    excess = (penalty.pull(descent) - penalty.l1).clamp_(min=0) * descent.sign()
+    miss = torch.where(w != 0, descent - penalty.l1 * w.sign(), excess)
+    curved = ((miss.abs() + noise) * scale).square_().sum(-1) / CLEAR
+    curved.masked_fill_(~clear[:, None], torch.inf)
+
+    def null_part(values: Tensor) -> Tensor:
+        return (values * scale @ basis @ basis.mT).abs_() * loss.lengths[:, None, :-1]
+
+    def gap_with(flat: Tensor) -> Tensor:
+        short = torch.where(flat > 0, flat / (penalty.l1 + flat), 0.0).amax(-1)
+        return curved + short * (short * squares + 2 * penalty.value(w))
+
+    # The terms' roundings are independent, so a direction that mixes many gets no more of them.
+    spans = torch.linalg.vector_norm(basis, dim=-1)[:, None]
+    gap = gap_with(torch.addcmul(null_part(miss), noise, spans, value=2))
+    # Along an exact dependency the loss does not pull at all, whatever its rounding says.
+    exact = gap_with(null_part(loss_descent - miss))
+    doubtful = ((gap > allowed) & (exact <= allowed)).any(-1).nonzero()[:, 0]
+    if len(doubtful):
+        proven = doubtful[loss.aliased_count(doubtful) == basis[doubtful].any(1).sum(-1)]
+        gap[proven] = gap[proven].minimum(exact[proven])
+    return gap
+
+
 def _newton_gap(loss: Loss, penalty: Penalty, w: Tensor, noise: Tensor, squares: Tensor) -> Tensor:
     """The gap at the dual point of the next Newton step, doubled for the step's own error.
 
@@ -79,14 +129,17 @@ def _newton_gap(loss: Loss, penalty: Penalty, w: Tensor, noise: Tensor, squares:
     # Rounding in no particular direction shows how far collinear columns magnify it.
     scatter = torch.arange(1, w.shape[1] + 1, dtype=w.dtype, device=w.device).square_().sin_()
     right = torch.addcmul(point.residual, noise, scatter, value=2)
-    step = point.newton_step(point.inside, right)
+    support = point.inside
+    if penalty.group is None:  # a tied term is pulled exactly by its penalty too
+        support = support | ((penalty.lean(point.descent) - penalty.l1).abs() < _TIED * noise)
+    step = point.newton_step(support, right)
     decrement = (step * right).sum(-1, keepdim=True).abs()
     moved = (penalty.total(loss.squares[:, :-1]) * decrement).sqrt()
     pull = penalty.lean(point.descent) + noise + moved
     # There a group that is in is pulled by its penalty, and sideways by as much as it turns.
     across = step - point.direction * penalty.total(step * point.direction)
     turned = penalty.l1 * (1 + (penalty.norm(across) / point.size) ** 2).sqrt()
-    pull = torch.where(point.inside, turned, pull)
+    pull = torch.where(point.inside, turned, torch.where(support, penalty.l1, pull))
     short = 1 - _feasible_share(pull, penalty.l1)
     outside = short * (short * squares + 2 * penalty.value(w))
     outside = outside.minimum(penalty.sum_groups(ridge_gain(pull - penalty.l1, penalty.l2)))

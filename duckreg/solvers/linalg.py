@@ -11,6 +11,9 @@ _ZERO_EIGENVALUE = 1e-13
 # The columns themselves carry the same errors, and their singular values are not squared.
 _ZERO_SINGULAR_VALUE = 1e-14
 
+# Doubles can tell that a matrix is not singular while its scaled eigenvalues exceed this.
+REGULAR = 1e-10
+
 Spectrum = tuple[Tensor, Tensor, Tensor]
 
 
@@ -33,7 +36,7 @@ def exceeds(matrix: Tensor, least: float) -> Tensor:
     lowered = matrix.clone()
     entries = diagonal(lowered)
     entries.copy_(torch.where(entries > 0, entries * (1 - least), 1.0))
-    return torch.linalg.cholesky_ex(lowered).info == 0
+    return torch.linalg.cholesky_ex(lowered.mT, upper=True).info == 0
 
 
 def solve_triangular(matrix: Tensor, right: Tensor, upper: bool = False) -> Tensor:
@@ -48,16 +51,21 @@ def solve_factored(lower: Tensor, right: Tensor) -> Tensor:
     return solve_triangular(lower.mT, solve_triangular(lower, right), upper=True)
 
 
-def solve_damped(matrix: Tensor, right: Tensor) -> Tensor:
-    """Solve a semi-definite system, overwriting it. Along a null direction the step is huge."""
+def damped_cholesky(matrix: Tensor, squares: Tensor) -> Tensor:
+    """Overwrites a semi-definite matrix, whose rounding is a share of squares [B, P]."""
     entries = diagonal(matrix)
-    entries.mul_(1 + 1e-14).add_(entries == 0)
+    entries.add_(torch.where(squares == 0, 1.0, squares * 1e-14))
     for damping in (1e-12, 1e-10, 1e-8, 1e-4, 1.0):
         upper, failed = torch.linalg.cholesky_ex(matrix.mT, upper=True)
         if not failed.any():
             break
-        entries.add_(entries * (failed != 0)[:, None] * damping)
-    return solve_factored(upper.mT, right)
+        entries.add_(squares * (failed != 0)[:, None] * damping)
+    return upper.mT
+
+
+def solve_damped(matrix: Tensor, right: Tensor) -> Tensor:
+    """Solve a semi-definite system, overwriting it. Along a null direction the step is huge."""
+    return solve_factored(damped_cholesky(matrix, diagonal(matrix)), right)
 
 
 def scaled_spectrum(matrix: Tensor) -> Spectrum:
@@ -82,15 +90,24 @@ def column_spectrum(columns: Tensor) -> Spectrum:
     return without_rounding(singular).flip(-1) ** 2, vectors.flip(-1), scale
 
 
-def null_projector(values: Tensor, vectors: Tensor, scale: Tensor) -> Tensor:
-    """From `scaled_spectrum`: the projector, in the original units, onto the null space."""
+def null_vectors(values: Tensor, vectors: Tensor) -> Tensor:
+    """[B, P, r]: those of a spectrum, then zeros to fill up."""
     null = values == 0
     most = int(null.sum(-1).max())
-    null = null[:, None, :most]
-    basis = vectors[:, :, :most] * null
+    return vectors[:, :, :most] * null[:, None, :most]
+
+
+def in_original_units(basis: Tensor, scale: Tensor) -> Tensor:
+    """An orthonormal basis for columns of length 1 as one for the columns themselves."""
     # Rounding noise in a column that takes no part would grow with that column's units.
     involved = basis.square().sum(-1, keepdim=True) > 1e-14
-    basis = torch.linalg.qr(basis * involved * scale[:, :, None]).Q * null * involved
+    used = basis.any(1, keepdim=True)
+    return torch.linalg.qr(basis * involved * scale[:, :, None]).Q * used * involved
+
+
+def null_projector(values: Tensor, vectors: Tensor, scale: Tensor) -> Tensor:
+    """From `scaled_spectrum`: the projector, in the original units, onto the null space."""
+    basis = in_original_units(null_vectors(values, vectors), scale)
     return basis @ basis.mT
 
 

@@ -8,8 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from duckreg.solvers.factor import Factor
 from duckreg.solvers.linalg import (
     EPSILON,
+    REGULAR,
     Spectrum,
     column_spectrum,
     diagonal,
@@ -21,6 +23,7 @@ from duckreg.solvers.linalg import (
     solve_damped,
     solve_regular,
 )
+from duckreg.solvers.nullspace import NullSpace, null_space
 
 # (problems, columns used, ridge, literal) -> Cholesky factors in higher precision than `matrix` has
 ExactFactor = Callable[[np.ndarray, np.ndarray, np.ndarray, bool], np.ndarray]
@@ -38,8 +41,8 @@ _ELIMINATED = 64 * EPSILON
 # Eliminating terms from a Gram matrix costs it as many digits as its columns lose of their squares.
 _KEEPS_DIGITS = 1e-2
 
-# Doubles can tell that a matrix is not singular while its scaled eigenvalues exceed this.
-REGULAR = 1e-10
+# With fewer terms than this, skipping those whose coefficient is 0 costs more than it saves.
+_MANY_TERMS = 192
 
 # A sum of squares is taken from the Gram matrix while that gives it to this share.
 _RSS_ERROR = 1e-10
@@ -131,7 +134,7 @@ def _with_target(scale: Tensor) -> Tensor:
     return torch.nn.functional.pad(scale, (0, 1), value=1.0)
 
 
-def _take_rows(matrix: Tensor, index: Tensor) -> Tensor:
+def take_rows(matrix: Tensor, index: Tensor) -> Tensor:
     if len(matrix) == 1:
         return matrix.index_select(1, index[0])
     return matrix[torch.arange(len(matrix), device=matrix.device)[:, None], index]
@@ -157,6 +160,18 @@ def leading(mask: Tensor) -> Tensor:
     return mask.argsort(dim=-1, descending=True, stable=True)[:, : int(mask.sum(-1).max())]
 
 
+def _few_in_use(w: Tensor) -> Tensor | None:
+    """[B, k]: the terms that some w [B, K, P] uses, if reading only their columns pays."""
+    if w.shape[2] < _MANY_TERMS:
+        return None
+    used = w.any(1)
+    return leading(used) if 4 * int(used.sum(-1).max()) < w.shape[2] else None
+
+
+def _cut(w: Tensor, index: Tensor) -> Tensor:
+    return w.gather(2, index[:, None].expand(-1, w.shape[1], -1))
+
+
 class Gram(Loss):
     """`matrix` is [X y]'[X y]."""
 
@@ -170,7 +185,27 @@ class Gram(Loss):
     def squares(self) -> Tensor:
         return diagonal(self.matrix).clamp(min=0)
 
+    @functools.cached_property
+    def null_space(self) -> NullSpace:
+        return null_space(self.xx)
+
+    def repays_null_space(self, marked: Tensor) -> bool:
+        """Whether so many terms [..., P] are in play that finding it costs only a few steps."""
+        return 3 * int(marked.sum(-1).max()) >= self.terms
+
+    @functools.cached_property
+    def apart(self) -> list["Gram"]:
+        """Each problem on its own, so that it can keep a `running_factor`."""
+        return [Gram(matrix) for matrix in self.matrix.split(1)]
+
+    @functools.cached_property
+    def running_factor(self) -> Factor:
+        """There must be only one problem."""
+        return Factor(self.xx[0])
+
     def descent(self, w: Tensor) -> Tensor:
+        if (index := _few_in_use(w)) is not None:
+            return torch.baddbmm(self.xy, _cut(w, index), self.cross(index)[..., :-1], alpha=-1)
         return torch.baddbmm(self.xy, w, self.xx, alpha=-1)
 
     def rss(self, w: Tensor) -> Tensor:
@@ -178,7 +213,7 @@ class Gram(Loss):
         return (self.squares[:, -1:] - explained).clamp_(min=0)
 
     def cross(self, index: Tensor) -> Tensor:
-        return _take_rows(self.matrix, index)
+        return take_rows(self.matrix, index)
 
     def block(self, index: Tensor) -> Tensor:
         return self.cross(index).gather(2, index[:, None, :].expand(-1, index.shape[1], -1))
@@ -211,6 +246,11 @@ class Gram(Loss):
         """`factor` as the terms' triangle, y in their basis, and the squares that are left of y."""
         full = self.factor(problems, used, ridge)
         return full[:, :-1, :-1], full[:, -1, :-1], full[:, -1, -1] ** 2
+
+    def aliased_count(self, problems: Tensor) -> Tensor:
+        """How many terms the earlier ones explain in higher precision, apart from zero columns."""
+        pivots = diagonal(self.rows(problems).matrix)[:, :-1]
+        return ((pivots == 0) & (self.squares[problems, :-1] > 0)).sum(-1)
 
     def term_rows(self, problems: Tensor) -> Tensor:
         return self.rows(problems).x
@@ -309,6 +349,8 @@ class Observations(Loss):
         return torch.linalg.vector_norm(self.matrix, dim=-1) ** 2
 
     def residual(self, w: Tensor) -> Tensor:
+        if (index := _few_in_use(w)) is not None:
+            return torch.baddbmm(self.y, _cut(w, index), self.columns(index), alpha=-1)
         return torch.baddbmm(self.y, w, self.x, alpha=-1)
 
     def correlate(self, residual: Tensor) -> Tensor:
@@ -355,7 +397,7 @@ class Observations(Loss):
 
     def columns(self, index: Tensor) -> Tensor:
         """[B, k, n]: the columns index[B, k]."""
-        return _take_rows(self.matrix, index)
+        return take_rows(self.matrix, index)
 
     def newton(
         self, support: Tensor, extra: Tensor, coupling: Coupling | None, right: Tensor

@@ -59,9 +59,7 @@ def solve_again(
     if not unsolved.any():
         return
     hard = unsolved.any(1).nonzero()[:, 0]
-    rows = loss.rows(hard)
-    # What no term can explain would only add its rounding.
-    rows = Observations(rows.matrix * rows.x.any(1, keepdim=True))
+    rows = _within_reach(loss.rows(hard))
     starts = rows.zeros()
     for k in unsolved.any(0).nonzero()[:, 0].tolist():
         places = unsolved[hard, k].nonzero()[:, 0]
@@ -71,6 +69,14 @@ def solve_again(
         starts[places] = point.w
         found.w[problems, k] = _break_ties(point, heartbeat)
         found.gap[problems, k], found.allowed[problems, k] = gap[:, 0], _allowed(point)[:, 0]
+
+
+def _within_reach(rows: Observations) -> Observations:
+    """Without the rows that no term has a value in, which would only add their rounding."""
+    reached = rows.x.any(1)
+    index = leading(reached) if reached.any() else torch.zeros_like(reached[:, :1]).long()
+    index = index[:, None].expand(-1, rows.terms + 1, -1)
+    return Observations((rows.matrix * reached[:, None]).gather(2, index))
 
 
 def _allowed(point: Point) -> Tensor:

@@ -9,9 +9,10 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from duckreg.solvers.active_set import Point, descent_at, inverse_lengths, minimise
-from duckreg.solvers.linalg import exceeds, masked, null_projector
-from duckreg.solvers.loss import REGULAR, Gram, Loss, leading
+from duckreg.solvers.active_set import Point, inverse_lengths, minimise
+from duckreg.solvers.linalg import REGULAR, exceeds, in_original_units, masked, null_vectors
+from duckreg.solvers.loss import Gram, Loss, leading, take_rows
+from duckreg.solvers.nullspace import NullSpace
 from duckreg.solvers.penalty import Penalty
 
 # In resolutions: a group pulled this close to its penalty could be in the model at no cost.
@@ -20,78 +21,110 @@ TIE = 100
 # A ridge term this small beside its column is lost in rounding, and breaks no tie.
 _NO_RIDGE = 1e-10
 
+# With fewer terms than this, each step finds its own null space as quickly.
+_MANY_TERMS = 48
+
 
 def shorten(loss: Loss, penalty: Penalty, w: Tensor, heartbeat: Callable[[], None]) -> None:
     """Change path coefficients [B, K, P] in place."""
     if not isinstance(loss, Gram) or (penalty.l2 > _NO_RIDGE * loss.squares[:, None, :-1]).all():
         return
     doubtful = (~exceeds(loss.xx, REGULAR)).nonzero()[:, 0]
-    if len(doubtful):
-        loss, penalty = loss.subset(doubtful), penalty[doubtful]
-        for k in range(w.shape[1]):
-            heartbeat()
-            w[doubtful, k] = _shortest_at(loss, penalty[:, k], w[doubtful, k])
+    if not len(doubtful):
+        return
+    if len(doubtful) < len(w):
+        loss, penalty = Gram(loss.matrix[doubtful]), penalty[doubtful]
+    path = w[doubtful]
+    descents = loss.descent(path) - penalty.l2 * path
+
+    def point(k: int) -> Point:
+        heartbeat()
+        return Point(loss, penalty[:, k], path[:, k], descents[:, k])
+
+    tied = torch.stack([_tied(point(k)) for k in range(w.shape[1])], 1)
+    ever = tied.any(1)
+    if not ever.all():
+        index = leading(ever)
+        if exceeds(masked(loss.block(index), ever.gather(1, index)), REGULAR).all():
+            return
+    space = None
+    # A group's terms move only together, which the null space of single terms does not tell.
+    if penalty.group is None and loss.terms >= _MANY_TERMS and loss.repays_null_space(ever):
+        space = loss.null_space if loss.null_space.clear.all() else None
+    for k in range(w.shape[1]):
+        w[doubtful, k] = shortest_among(point(k), tied[:, k], space)
 
 
-def _shortest_at(loss: Loss, penalty: Penalty, w: Tensor) -> Tensor:
-    point = Point(loss, penalty, w, descent_at(loss, penalty, w))
+def _tied(point: Point) -> Tensor:
+    loss, penalty = point.loss, point.penalty
     scales = inverse_lengths(loss, penalty)
     _, excess, resolution = point.faults(*scales)
     if penalty.signs is not None:  # an unpenalised term is tied when nothing pulls it either way
         excess = ((penalty.lean(point.descent) - penalty.l1) * scales[0]) * ~point.inside
     tied = (excess >= -TIE * resolution) & (scales[1] > 0) & (resolution > 0)
-    tied &= penalty.l2 <= _NO_RIDGE * loss.squares[:, :-1]
-    return shortest_among(point, tied)
+    return tied & (penalty.l2 <= _NO_RIDGE * loss.squares[:, :-1])
 
 
-def shortest_among(point: Point, tied: Tensor) -> Tensor:
+def shortest_among(point: Point, tied: Tensor, space: NullSpace | None = None) -> Tensor:
     """The shortest coefficients with the same fit, if only the terms `tied` [B, P] may change."""
     loss, penalty, w = point.loss, point.penalty, point.w
     if not tied.any():
         return w
     index = leading(tied)
-    keep = tied.gather(1, index)
-    # A group's first term stands for the group's direction, and its other terms for nothing.
-    group = index if penalty.group is None else penalty.group[index]
-    together = group[:, :, None] == group[:, None, :]
-    leads = keep & ~together.tril(-1).any(-1)
-    limited = penalty.at_corners(tied).gather(1, index)
+    keep, limited = tied.gather(1, index), penalty.at_corners(tied).gather(1, index)
     direction = point.direction.gather(1, index)
     # A term that may take either sign needs some direction, even if nothing pulls it.
     direction = torch.where(~limited & (direction == 0), 1.0, direction) * keep
+    leads, members = keep, None
+    if penalty.group is not None:
+        # A group's first term stands for the group's direction, and its other terms for nothing.
+        together = penalty.group[index][:, :, None] == penalty.group[index][:, None, :]
+        leads = keep & ~together.tril(-1).any(-1)
+        members = (together & leads[:, :, None]).double()
 
     def along_directions(columns: Tensor) -> Tensor:
         signed = direction[:, :, None] * columns
-        if penalty.group is None:
-            return signed
-        return (together & leads[:, :, None]).double() @ signed
+        return signed if members is None else members @ signed
 
-    spectrum = loss.spectrum(index, along_directions)
-    if spectrum is None or spectrum[0].all():
+    if space is not None:
+        null = along_directions(take_rows(space.within(tied), index))
+        scale = space.scale.gather(1, index)
+    elif (spectrum := loss.spectrum(index, along_directions)) is not None:
+        null, scale = null_vectors(*spectrum[:2]), spectrum[2]
+    else:
+        return w
+    if not null.any():
         return w
     before = point.size.gather(1, index) * leads
-    after = _shortest_lengths(null_projector(*spectrum), before, limited)
-    if penalty.group is not None:
-        after = (together.double() @ after[:, :, None])[:, :, 0]
+    after = _shortest_lengths(in_original_units(null, scale), before, limited)
+    if members is not None:
+        after = (after[:, None] @ members)[:, 0]
     return w.scatter(1, index, torch.where(keep, after * direction + 0.0, w.gather(1, index)))
 
 
-def _shortest_lengths(projector: Tensor, lengths: Tensor, limited: Tensor) -> Tensor:
-    """The shortest vector that differs from `lengths` within the null space.
+def _shortest_lengths(basis: Tensor, lengths: Tensor, limited: Tensor) -> Tensor:
+    """The shortest vector that differs from `lengths` within the span of basis [B, k, r].
 
     It is not negative where `limited`. Its dual is a non-negative least-squares problem, which
     the same solver handles.
     """
-    involved = projector.diagonal(dim1=1, dim2=2) > 0
-    base = lengths - (projector @ lengths[:, :, None])[:, :, 0]
+    spans = torch.linalg.vector_norm(basis, dim=-1)
+    involved, inside = spans > 0, basis.mT @ lengths[:, :, None]
+    moved = lengths - (basis @ inside)[:, :, 0]
     scale = (lengths * involved).square().sum(-1, keepdim=True)
-    matrix = torch.nn.functional.pad(masked(projector, limited), (0, 1, 0, 1))
-    matrix[:, -1] = matrix[:, :, -1] = torch.cat([-base * (involved & limited), scale], 1)
-    zeros = torch.zeros_like(lengths)
-    non_negative = Penalty(zeros, zeros, None, torch.ones_like(zeros[0]))
-    multipliers = minimise(Gram(matrix), non_negative, zeros, lambda: None)
-    moved = base + (projector @ multipliers[:, :, None])[:, :, 0]
-    vanishes = (multipliers > 0) | (
-        torch.where(limited, moved, moved.abs()) <= 1e-11 * scale.sqrt()
-    )
+    # The answer is no further from `moved` than `lengths` is, so most limits are out of its reach.
+    near = limited & involved & (moved <= 2 * spans * torch.linalg.vector_norm(inside, dim=1))
+    held = torch.zeros_like(near)
+    if near.any():
+        index = leading(near)
+        keep = near.gather(1, index)
+        rows = take_rows(basis, index) * keep[:, :, None]
+        matrix = torch.nn.functional.pad(rows @ rows.mT, (0, 1, 0, 1))
+        matrix[:, -1] = matrix[:, :, -1] = torch.cat([-moved.gather(1, index) * keep, scale], 1)
+        zeros = torch.zeros_like(rows[:, :, 0])
+        non_negative = Penalty(zeros, zeros, None, torch.ones_like(zeros[0]))
+        multipliers = minimise(Gram(matrix), non_negative, zeros, lambda: None)
+        moved += (basis @ (rows.mT @ multipliers[:, :, None]))[:, :, 0]
+        held.scatter_(1, index, multipliers > 0)
+    vanishes = held | (torch.where(limited, moved, moved.abs()) <= 1e-11 * scale.sqrt())
     return torch.where(involved, moved.masked_fill(vanishes, 0.0), lengths)
