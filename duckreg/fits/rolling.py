@@ -52,18 +52,32 @@ class Rolling:
         )
         seen = np.r_[0, np.cumsum(rows[:, 0] > 0)]
         kept = seen[windows.ends] - seen[windows.starts]
-        least = 1 if options.penalty else len(layout.features) + options.intercept
-        estimates = self._solve(
-            rows, windows, np.flatnonzero(windows.complete & (kept >= least)), kept
-        )
+        needed = 1 if options.penalty else len(layout.features) + options.intercept
+        enough = kept >= max(needed, options.min_rows or 0)
+        estimates = self._solve(rows, windows, np.flatnonzero(windows.eligible & enough), kept)
+        more = {"n_obs": kept}
+        if options.forecast:
+            more["forecast"] = self._forecast(rows, estimates, windows.previous())
         if windows.permutation is not None:
             back = np.empty_like(windows.permutation)
             back[windows.permutation] = np.arange(len(back))
-            estimates, kept = estimates[back], kept[back]
+            estimates, more = estimates[back], {name: own[back] for name, own in more.items()}
         result = dict(zip(layout.features, estimates.T[1:], strict=True))
-        return (
-            ({"intercept": estimates[:, 0]} if options.intercept else {}) | result | {"n_obs": kept}
-        )
+        return ({"intercept": estimates[:, 0]} if options.intercept else {}) | result | more
+
+    def _forecast(
+        self, rows: np.ndarray, estimates: np.ndarray, previous: np.ndarray
+    ) -> np.ndarray:
+        """As in `predict`, an aliased feature counts for nothing, but must be present."""
+        intercept, divisors = self._options.intercept, self._encoder.numbers.divisors
+        fitted = ~np.isnan(estimates[:, 1 - intercept :]).all(1)
+        known = (previous >= 0) & fitted[previous]
+        forecast = np.where(known, estimates[previous, 0] if intercept else 0.0, np.nan)
+        with np.errstate(invalid="ignore", over="ignore"):  # a row of weight 0 may hold anything
+            for j in range(1, estimates.shape[1]):
+                slope, value = estimates[previous, j], (rows[:, j] + self._origin[j]) / divisors[j]
+                forecast += np.where(np.isnan(slope), 0.0, slope) * value
+        return np.where(np.isfinite(forecast), forecast, np.nan)
 
     def _solve(
         self, rows: np.ndarray, windows: Windows, wanted: np.ndarray, kept: np.ndarray
@@ -72,43 +86,51 @@ class Rolling:
         layout, runtime, options = self._layout, self._runtime, self._options
         divisors, size = self._encoder.numbers.divisors, packed_size(layout.width)
         longest = int((windows.ends - windows.starts)[wanted].max(initial=0))
+        # The rows that each call of the kernel must sum again, and keep the sums of.
+        front = 0 if windows.expands else longest
         what = f"Windows of {longest:,} rows and {len(layout.features):,} features"
         require_memory(
-            16 * longest * size * runtime.threads, what, "Use a smaller size or fewer features."
+            16 * (front + 4) * size * runtime.threads, what, "Use a smaller size or fewer features."
         )
         ridge = np.r_[0.0, (options.penalty or 0.0) * divisors[1:-1] ** 2, 0.0]
         estimates, solved = (
             np.full((len(rows), layout.width - 1), np.nan),
             np.zeros(len(rows), bool),
         )
+        timeline = rolling.Timeline(rows, windows.times, windows.starts, windows.ends)
 
-        def slide(chosen: np.ndarray, sums: Sums) -> None:
-            work = np.zeros((longest + 4, 2 * size if sums.size else size + layout.width))
-            timeline = rolling.Timeline(rows, windows.times, windows.starts, windows.ends)
-            rolling.slide(
-                timeline, chosen, options.intercept, ridge, solved, estimates, sums.cells, work
-            )
+        def advance(chosen: np.ndarray, sums: Sums, growth: rolling.Growth) -> int:
+            """Through some windows. Returns how many of them are solved."""
+            common = timeline, chosen, options.intercept, ridge, solved, estimates, sums.cells
+            if windows.expands:
+                rolling.grow(*common, growth)
+            else:
+                entries = 2 * size if sums.size else size + layout.width
+                rolling.slide(*common, np.zeros((front + 4, entries)))
+            return int(solved[chosen].sum())
 
         runtime.progress.begin("solving", "windows", len(wanted))
         step, no_cells = (
-            max(4 * longest, 2**25 // size // layout.width),
+            max(4 * front, 2**25 // size // layout.width, 1),
             Sums(layout, 0, layout.width),
         )
-        for start in range(0, len(wanted), step * runtime.threads):
-            part = wanted[start : start + step * runtime.threads]
-            shares = [part[a:b] for a, b in runtime.split(len(part), max(2000, longest))]
-            runtime.map(lambda chosen: slide(chosen, no_cells), shares)
-            runtime.progress.advance(int(solved[part].sum()))
+        shares = [wanted[a:b] for a, b in runtime.split(len(wanted), max(2000, longest))]
+        growths = [rolling.new_growth(layout.width) for _ in shares]
+        for start in range(0, max(map(len, shares)), step):
+            parts = [share[start : start + step] for share in shares]
+            tasks = [(part, no_cells, own) for part, own in zip(parts, growths, strict=True)]
+            runtime.progress.advance(sum(runtime.map(lambda task: advance(*task), tasks)))
         if self._origin.any() or (divisors[1:] != 1).any():
             estimates[:, 0] += (
                 self._origin[-1] - np.nan_to_num(estimates[:, 1:]) @ self._origin[1:-1]
             )
             estimates *= np.r_[1.0, divisors[1:-1]] / divisors[-1]
-        hard, step = wanted[~solved[wanted]], max(longest, BATCH_VALUES // (4 * size))
+        hard, step = wanted[~solved[wanted]], max(front, BATCH_VALUES // (4 * size), 1)
+        growth = rolling.new_growth(layout.width)
         for start in range(0, len(hard), step):
             chosen = hard[start : start + step]
             sums = Sums(layout, len(chosen), layout.width)
-            slide(chosen, sums)
+            advance(chosen, sums, growth)
             sums.cells.counts[:, KEPT] = kept[chosen]
             estimates[chosen] = self._fit_exactly(sums)
             runtime.progress.advance(len(chosen))

@@ -8,7 +8,7 @@ from duckreg.columns.types import Column, Kind, value_type
 from duckreg.columns.values import as_key, decoded, is_missing, plain, polars_knows, unusable
 from duckreg.errors import DuckregError
 from duckreg.request.options import Options
-from duckreg.request.values import Span
+from duckreg.request.values import ALL_ROWS, Span
 
 
 def ordering(values: pa.Array, column: Column, options: Options) -> pl.Series:
@@ -58,19 +58,33 @@ class Windows:
         first = np.r_[True, group[1:] != group[:-1]]
         distinct = first | at.ne_missing(at.shift()).to_numpy()
         size = options.size
-        if isinstance(size, Span):
-            self.starts, self.ends = self._by_time(group, at, size)
-            self.complete = np.ones(count, bool)
-        elif not distinct.all():
+        self.expands = size == ALL_ROWS
+        counts_rows = (
+            isinstance(options.half_life, float) if self.expands else isinstance(size, int)
+        )
+        if counts_rows and not distinct.all():
             raise DuckregError(
                 f"order_by {options.order_by!r} has ties, such as {at[int(distinct.argmin())]}, so "
                 "a count of rows is ambiguous. Make it unique within by, or give a time span."
             )
+        self._first, self._distinct = first, distinct
+        self.eligible = np.ones(count, bool)  # long enough, if it has the complete rows
+        if isinstance(size, Span):
+            self.starts, self.ends = self._by_time(group, at, size)
+        elif self.expands:
+            self.starts = np.maximum.accumulate(rows * first)
+            self.ends = np.append(np.flatnonzero(distinct), count)[np.cumsum(distinct)]
         else:
             group_start = np.maximum.accumulate(rows * first)
             self.starts, self.ends = np.maximum(rows + 1 - (size or 0), group_start), rows + 1
-            self.complete = self.ends - self.starts == size
+            if options.min_rows is None:
+                self.eligible = self.ends - self.starts == size
         self.times = self._in_half_lives(at, options.half_life)
+
+    def previous(self) -> np.ndarray:
+        """For each row, the last one of its group that is earlier and not tied with it, or -1."""
+        first_tied = np.maximum.accumulate(np.arange(len(self.ends)) * self._distinct)
+        return np.where(self._first[first_tied], -1, first_tied - 1)
 
     @staticmethod
     def _by_time(group: np.ndarray, at: pl.Series, size: Span) -> tuple[np.ndarray, np.ndarray]:
