@@ -42,7 +42,7 @@ WIDEST = PAIRED - 1  # a row of zeros then pads the last vector of products
 _STAGED = (ROWS + 1) * PAIRED + LANES
 
 # A cell is fetched this many rows before its turn.
-_AHEAD = 8
+AHEAD = 8
 
 # A cell takes a new shift from a value that is this many times smaller than its own.
 _FAR = 1024.0
@@ -59,6 +59,15 @@ class Targets(NamedTuple):
     counts: Pointer
     stride: int
     movable: bool  # whether a cell may change a shift that it has
+
+
+class Cell(NamedTuple):
+    """One cell's sums, wherever they lie."""
+
+    high: Pointer
+    low: Pointer
+    shift: Pointer
+    width: int
 
 
 class Staged(NamedTuple):
@@ -83,17 +92,59 @@ def open_targets(cells: Cells, movable: bool) -> Targets:
 
 
 @routine
-def _renew_shift(cells: Targets, cell: int, width: int, row: Pointer) -> None:
-    high, low = at(cells.high, cell * cells.stride), at(cells.low, cell * cells.stride)
-    shift, constant = at(cells.shift, cell * width), ZERO
+def _cell_at(cells: Targets, cell: int, width: int) -> Cell:
+    first = cell * cells.stride
+    return Cell(at(cells.high, first), at(cells.low, first), at(cells.shift, cell * width), width)
+
+
+@routine
+def suits_shift(cell: Cell, row: Pointer) -> bool:
+    """Whether the cell has a shift, and no value of the row is far smaller."""
+    near = True
+    for j in range(0, WIDEST, LANES):
+        if j < cell.width:
+            near &= within(load_first(cell.shift, j, cell.width - j), load(row, j) * splat(_FAR))
+    return near
+
+
+@routine
+def renew_shift(cell: Cell, row: Pointer, movable: bool) -> None:
+    (high, low, shift, width), constant = cell, ZERO
     shift[0] = 0.0
     for j in range(1, width):
         if math.isnan(shift[j]):
             shift[j] = row[j]
-        elif cells.movable and abs(shift[j]) > _FAR * abs(row[j]):
+        elif movable and abs(shift[j]) > _FAR * abs(row[j]):
             add_column(high, low, width, j, constant, shift[j])
             add_column(high, low, width, j, constant, -row[j])
             shift[j] = row[j]
+
+
+@routine
+def shift_row(cell: Cell, row: Pointer, row_low: Pointer, weighted: bool, root: float) -> None:
+    """In place. `root` is that of the row's weight."""
+    zero = splat(0.0)
+    for j in range(0, WIDEST, LANES):
+        if j < cell.width:
+            origin = zero - load_first(cell.shift, j, cell.width - j)
+            value, rest = add(load(row, j), load(row_low, j), origin, zero)
+            if weighted:
+                value, rest = scale(value, rest, splat(root))
+            store(row, j, value)
+            store(row_low, j, rest)
+
+
+@routine
+def add_products(cell: Cell, row: Pointer, row_low: Pointer, coming: Cell) -> None:
+    """Of a shifted row that ends in zeros. Meanwhile the `coming` cell is fetched."""
+    for k in range(0, packed(cell.width, cell.width) - cell.width, LANES):
+        prefetch(coming.high, k)
+        prefetch(coming.low, k)
+        (a, b), (a_low, b_low) = pairs(row, k), pairs(row_low, k)
+        value, rest = multiply(a, a_low, b, b_low)
+        value, rest = add(load(cell.high, k), load(cell.low, k), value, rest)
+        store(cell.high, k, value)
+        store(cell.low, k, rest)
 
 
 @routine
@@ -120,35 +171,24 @@ def _shift_rows(
     block: Block, start: int, count: int, ids: Pointer, cells: Targets, staged: Staged
 ) -> int:
     """Shift and weigh rows from `start`. Returns the first later one that needs a new shift."""
-    width, zero = block.width, splat(0.0)
+    width = block.width
     for i in range(start, count):
         cell, root = ids[block.order[i]], block.values[i]
-        coming = ids[block.order[min(i + 2 * _AHEAD, count - 1)]]
+        coming = ids[block.order[min(i + 2 * AHEAD, count - 1)]]
         prefetch(cells.shift, coming * width)
         prefetch(cells.shift, (coming + 1) * width - 1)
         prefetch(cells.counts, coming * 4)
-        counts, shift = at(cells.counts, cell * 4), at(cells.shift, cell * width)
+        counts, own = at(cells.counts, cell * 4), _cell_at(cells, cell, width)
         row, row_low = at(staged.high, i * staged.stride), at(staged.low, i * staged.stride)
-        near = True
-        for j in range(0, WIDEST, LANES):
-            if j < width:
-                near &= within(load_first(shift, j, width - j), load(row, j) * splat(_FAR))
-        if root > 0 and not near:
-            if i > start and not math.isnan(shift[width - 1]):
+        if root > 0 and not suits_shift(own, row):
+            if i > start and not math.isnan(own.shift[width - 1]):
                 return i
-            _renew_shift(cells, cell, width, row)
+            renew_shift(own, row, cells.movable)
         counts[SEEN] += 1
         counts[KEPT] += root > 0
         if block.weighted and root > 0:
             counts[LOG_WEIGHT] += 2 * math.log(root)
-        for j in range(0, WIDEST, LANES):
-            if j < width:
-                origin = zero - load_first(shift, j, width - j)
-                value, rest = add(load(row, j), load(row_low, j), origin, zero)
-                if block.weighted:
-                    value, rest = scale(value, rest, splat(root))
-                store(row, j, value)
-                store(row_low, j, rest)
+        shift_row(own, row, row_low, block.weighted, root)
     return count
 
 
@@ -156,19 +196,12 @@ def _shift_rows(
 def _add_products(
     block: Block, start: int, stop: int, ids: Pointer, cells: Targets, staged: Staged
 ) -> None:
-    size = packed(block.width, block.width) - block.width
     for i in range(start, stop):
-        own = ids[block.order[i]] * cells.stride
-        coming = ids[block.order[min(i + _AHEAD, stop - 1)]] * cells.stride
+        own = _cell_at(cells, ids[block.order[i]], block.width)
+        coming = _cell_at(cells, ids[block.order[min(i + AHEAD, stop - 1)]], block.width)
         row, row_low = at(staged.high, i * staged.stride), at(staged.low, i * staged.stride)
-        for k in range(0, size if block.values[i] > 0 else 0, LANES):
-            prefetch(cells.high, coming + k)
-            prefetch(cells.low, coming + k)
-            (a, b), (a_low, b_low) = pairs(row, k), pairs(row_low, k)
-            value, rest = multiply(a, a_low, b, b_low)
-            value, rest = add(load(cells.high, own + k), load(cells.low, own + k), value, rest)
-            store(cells.high, own + k, value)
-            store(cells.low, own + k, rest)
+        if block.values[i] > 0:
+            add_products(own, row, row_low, coming)
 
 
 @routine

@@ -79,8 +79,25 @@ def typed(_: Any, address: Any, scalar: Any) -> Any:
 
 
 @intrinsic
+def address_of(_: Any, base: Any) -> Any:
+    return _emit(types.int64(base), lambda builder, p: builder.ptrtoint(p, ir.IntType(64)))
+
+
+@intrinsic
 def at(_: Any, base: Any, index: Any) -> Any:
     return _emit(base(base, types.int64), lambda builder, p, i: builder.gep(p, [i]))
+
+
+@intrinsic(prefer_literal=True)
+def on_stack(_: Any, count: Any) -> Any:
+    """Room for a constant number of doubles, until the calling function returns."""
+
+    def build(builder: Any, _: Any) -> Any:
+        room = cgutils.alloca_once(builder, _DOUBLE, count.literal_value)
+        room.align = 64
+        return room
+
+    return _emit(types.CPointer(types.float64)(count), build)
 
 
 @intrinsic

@@ -24,7 +24,7 @@ from duckreg.kernels.simd import pointer, typed
 IMPORTS: list[str] = []
 
 
-def _imported(name: str, count: int) -> Any:
+def imported(name: str, count: int) -> Any:
     IMPORTS.append(name)
     return types.ExternalFunction(f"duckdb_{name}", types.int64(*[types.int64] * count))
 
@@ -35,17 +35,17 @@ def link(addresses: Mapping[str, int]) -> None:
         binding.add_symbol(f"duckdb_{name}", address)
 
 
-_size_of = _imported("data_chunk_get_size", 1)
-_vector_of = _imported("data_chunk_get_vector", 2)
-_set_size = _imported("data_chunk_set_size", 2)
-_reset = _imported("data_chunk_reset", 1)
-_to_arrow = _imported("data_chunk_to_arrow", 3)
-_field_of = _imported("struct_vector_get_child", 2)
-_data_of = _imported("vector_get_data", 1)
-_validity_of = _imported("vector_get_validity", 1)
-_make_nullable = _imported("vector_ensure_validity_writable", 1)
-_refer_to = _imported("vector_reference_vector", 2)
-_copy_bytes = types.ExternalFunction("memcpy", types.int64(types.int64, types.int64, types.int64))
+size_of = imported("data_chunk_get_size", 1)
+vector_of = imported("data_chunk_get_vector", 2)
+_set_size = imported("data_chunk_set_size", 2)
+_reset = imported("data_chunk_reset", 1)
+_to_arrow = imported("data_chunk_to_arrow", 3)
+_field_of = imported("struct_vector_get_child", 2)
+data_of = imported("vector_get_data", 1)
+validity_of = imported("vector_get_validity", 1)
+_make_nullable = imported("vector_ensure_validity_writable", 1)
+_refer_to = imported("vector_reference_vector", 2)
+copy_bytes = types.ExternalFunction("memcpy", types.int64(types.int64, types.int64, types.int64))
 
 
 def _record(numbers: str, arrays: str = "") -> np.dtype:
@@ -94,7 +94,7 @@ compiled: Callable[[Callable[[int, int, int], int]], Any] = functools.cache(call
 
 
 @intrinsic
-def _record_at(_: Any, address: Any, kind: Any) -> Any:
+def record_at(_: Any, address: Any, kind: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.inttoptr(arguments[0], context.get_value_type(kind.dtype))
 
@@ -115,19 +115,19 @@ def _matrix(field: np.ndarray, scalar: Any) -> np.ndarray:
 def _view_columns(chunk: int, state: Any) -> np.ndarray:
     """A flat vector has the layout of an Arrow column, so the row kernels read it where it lies."""
     sources, views = _matrix(state.sources, np.int64), _matrix(state.views, np.int64)
-    row = _vector_of(chunk, 1)
+    row = vector_of(chunk, 1)
     for j in range(len(sources)):
         position, storage = sources[j, 0], sources[j, 1]
         if storage != ABSENT:
             column = _field_of(row, position)
-            set_view(pointer(views), j, View(storage, _data_of(column), _validity_of(column), 0))
+            set_view(pointer(views), j, View(storage, data_of(column), validity_of(column), 0))
     return views
 
 
 def sum_rows(address: int, chunk: int, out: int) -> int:
-    state = _record_at(address, SUMMING)
+    state = record_at(address, SUMMING)
     starts, nowhere = _vector(state.starts, np.int64), typed(address, np.int32)
-    starts[1] = _size_of(chunk)
+    starts[1] = size_of(chunk)
     rows = Rows(
         columns=_view_columns(chunk, state),
         codes=carray(nowhere, (0, 0)),
@@ -163,18 +163,18 @@ def _copy_validity(source: Pointer, count: int, column: Any, start: int) -> None
 
 
 def copy_rows(address: int, chunk: int, out: int) -> int:
-    state = _record_at(address, COPYING)
-    row, count = _vector_of(chunk, 1), _size_of(chunk)
+    state = record_at(address, COPYING)
+    row, count = vector_of(chunk, 1), size_of(chunk)
     for j in range(state.copied[1]):
-        column = _record_at(state.copied[0] + j * _COPIED_BYTES, COPIED)
+        column = record_at(state.copied[0] + j * _COPIED_BYTES, COPIED)
         vector = _field_of(row, column.position)
-        _copy_bytes(column.data + state.rows * column.size, _data_of(vector), count * column.size)
-        if _validity_of(vector):
-            _copy_validity(typed(_validity_of(vector), np.int64), count, column, state.rows)
+        copy_bytes(column.data + state.rows * column.size, data_of(vector), count * column.size)
+        if validity_of(vector):
+            _copy_validity(typed(validity_of(vector), np.int64), count, column, state.rows)
     positions, arrays = _vector(state.converted, np.int64), _matrix(state.arrays, np.int64)
     if len(positions):
         for j in range(len(positions)):
-            _refer_to(_vector_of(state.chunk, j), _field_of(row, positions[j]))
+            _refer_to(vector_of(state.chunk, j), _field_of(row, positions[j]))
         _set_size(state.chunk, count)
         array = state.arrays[0] + state.array_count * arrays.strides[0]
         state.error = _to_arrow(state.options, state.chunk, array)
@@ -189,19 +189,19 @@ _COPIED_BYTES = COPIED.itemsize
 
 @kernel
 def nan_to_null(out: int, count: int) -> None:
-    values, gaps = typed(_data_of(out), np.float64), 0
+    values, gaps = typed(data_of(out), np.float64), 0
     for i in range(count):
         gaps += math.isnan(values[i])
     if gaps:
         _make_nullable(out)
-        validity = typed(_validity_of(out), np.int64)
+        validity = typed(validity_of(out), np.int64)
         for i in range(count):
             validity[i >> 6] &= ~(np.int64(math.isnan(values[i])) << (i & 63))
 
 
 def predict_rows(address: int, chunk: int, out: int) -> int:
-    state, count = _record_at(address, PREDICTING), _size_of(chunk)
-    predictions = carray(typed(_data_of(out), np.float64), (count,))
+    state, count = record_at(address, PREDICTING), size_of(chunk)
+    predictions = carray(typed(data_of(out), np.float64), (count,))
     predictions[:] = _vector(state.intercept, np.float64)[0]
     state.infinite = 1 + add_numbers(
         _view_columns(chunk, state),

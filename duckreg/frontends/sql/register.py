@@ -6,6 +6,7 @@ import weakref
 from typing import TYPE_CHECKING
 
 from duckreg.frontends.sql import python_route, running
+from duckreg.frontends.sql.aggregates import AGGREGATES, stand_in
 from duckreg.frontends.sql.norms import NORMS
 from duckreg.frontends.sql.orders import SETTINGS, instead
 from duckreg.frontends.sql.signatures import PREFIX
@@ -62,6 +63,7 @@ def register(connection: "DuckDBPyConnection | None" = None) -> "DuckDBPyConnect
         present = {name for (name,) in connection.execute(found, [PREFIX]).fetchall()}
         if f"{PREFIX}feed" not in present:  # the database is older than our import
             python_route.install(connection, present)
+            connection.execute(";\n".join(map(stand_in, AGGREGATES)))
     macros = [_macro(f, _registered[connection]) for f in FUNCTIONS.values() if f.sql_name]
     devices = f"SELECT unnest({PREFIX}devices(0, 0), recursive := true)"
     macros.append(f"CREATE OR REPLACE TEMP MACRO duckreg_devices() AS TABLE {devices}")

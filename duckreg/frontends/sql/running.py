@@ -120,6 +120,6 @@ def _end_queries() -> None:
     for number in list(entries):
         end(number, "Python is exiting.")
     others = (t for t in threading.enumerate() if t.daemon and t.name != "duckreg")
-    if entries and any(others):
+    if (entries or shared.update) and any(others):
         time.sleep(0.3)
     wait_until_idle(5)

@@ -16,6 +16,9 @@ if TYPE_CHECKING:
 
 _NAMES = list(SIGNATURES)
 
+# Threads that came together would each compile the kernels, or get a half-imported torch.
+_loading = threading.Lock()
+
 # Text of up to this many bytes lies in its view; longer text is at the view's second word.
 _INLINE_BYTES = 12
 
@@ -66,6 +69,11 @@ def _read_rows(name: str, chunk: int, out: int, kernel_ran: bool) -> None:
             call.when_scan_ends(functools.partial(tickets.revoke, number))
 
 
+def _fail(info: int, kind: str, error: Exception) -> None:
+    message = str(error) if isinstance(error, DuckregError) else f"duckreg failed: {error!r}"
+    getattr(duckdb, f"{kind}_function_set_error")(info, message.encode(errors="backslashreplace"))
+
+
 def dispatch(info: int, function: int, chunk: int, out: int, kernel_ran: bool) -> bool:
     """False if the query has to fail."""
     name = _NAMES[function]
@@ -79,9 +87,21 @@ def dispatch(info: int, function: int, chunk: int, out: int, kernel_ran: bool) -
         else:
             _read_rows(name, chunk, out, kernel_ran)
     except Exception as error:
-        message = str(error) if isinstance(error, DuckregError) else f"duckreg failed: {error!r}"
-        kind = "aggregate" if name == "feed" else "scalar"
-        set_error = getattr(duckdb, f"{kind}_function_set_error")
-        set_error(info, message.encode(errors="backslashreplace"))
+        _fail(info, "aggregate" if name == "feed" else "scalar", error)
+        return False
+    return True
+
+
+def dispatch_aggregate(info: int, wanted: int, call: int, state_list: int, out: int) -> bool:
+    """Likewise, for the aggregates that users call."""
+    try:
+        with _loading:
+            from duckreg.frontends.sql.native import aggregates
+
+            aggregates.link()
+        function = duckdb.aggregate_function_get_extra_info(info)
+        aggregates.serve(function, wanted, call, state_list, out)
+    except Exception as error:
+        _fail(info, "aggregate", error)
         return False
     return True

@@ -72,7 +72,7 @@ def _duckdb_schema(schema: pa.Schema) -> int:
     return converted.value
 
 
-def write(values: pa.Array, out: int) -> None:
+def write(values: pa.Array, out: int, offset: int = 0) -> None:
     """Copy to a vector, so that DuckDB is left with no memory that Python has to free."""
     batch, count = pa.record_batch([values], ["values"]), len(values)
     exported, chunk = (Word * ARRAY_WORDS)(), Word()
@@ -83,10 +83,9 @@ def write(values: pa.Array, out: int) -> None:
     )
     rows = duckdb.create_selection_vector(count)
     try:
-        (ctypes.c_uint32 * count).from_address(duckdb.selection_vector_get_data_ptr(rows))[:] = [
-            *range(count)
-        ]
-        duckdb.vector_copy_sel(duckdb.data_chunk_get_vector(chunk, 0), out, rows, count, 0, 0)
+        in_order = np.arange(count, dtype=np.uint32)
+        ctypes.memmove(duckdb.selection_vector_get_data_ptr(rows), in_order.ctypes.data, 4 * count)
+        duckdb.vector_copy_sel(duckdb.data_chunk_get_vector(chunk, 0), out, rows, count, 0, offset)
     finally:
         duckdb.destroy_selection_vector(rows)
         destroy("data_chunk", chunk.value)

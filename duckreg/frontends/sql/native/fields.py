@@ -26,6 +26,9 @@ _AS_IN_ARROW: dict[int, int] = {
     TypeId.DATE: arrow.DAYS, **dict.fromkeys(_TIMESTAMPS, arrow.TICKS),
 }  # fmt: skip
 _STORAGE: dict[int, int] = {**_AS_IN_ARROW, TypeId.BOOLEAN: arrow.UINT8}
+NUMBER_STORAGE = {
+    kind: storage for kind, storage in _STORAGE.items() if storage not in (arrow.DAYS, arrow.TICKS)
+}
 
 
 class LogicalType:

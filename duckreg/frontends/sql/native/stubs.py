@@ -10,6 +10,7 @@ import re
 from typing import Any
 
 from duckreg.frontends.sql.native.capi import address, duckdb
+from duckreg.kernels import state_layout
 
 # Each thread has this many tickets, and uses the one at its call's number modulo this.
 TICKETS = 8
@@ -60,8 +61,8 @@ done:
 """
 
 _CALLING = """
-; Runs `dispatch.dispatch`, and is true if that is. A Ctrl-C that it meets is signalled again.
-define i1 @python(ptr %info, ptr %set_error, i64 %function, ptr %chunk, ptr %out, i64 %kernel_ran) {
+; Runs a function of `dispatch`, and is true if that is. A Ctrl-C that it meets is signalled again.
+define i1 @run_python(ptr %callable, ptr %info, ptr %set_error, i64 %a, ptr %b, ptr %c, i64 %d) {
 start:
   %exiting = load volatile i64, ptr {exiting}
   %alive = icmp eq i64 %exiting, 0
@@ -69,8 +70,7 @@ start:
 call:
   %lock = call i32 {PyGILState_Ensure}()
   %result = call ptr (ptr, ptr, ...) {PyObject_CallFunction}(
-    ptr {dispatch}, ptr {five_words},
-    ptr %info, i64 %function, ptr %chunk, ptr %out, i64 %kernel_ran)
+    ptr %callable, ptr {five_words}, ptr %info, i64 %a, ptr %b, ptr %c, i64 %d)
   %raised = icmp eq ptr %result, null
   br i1 %raised, label %clear, label %unlock
 unlock:
@@ -90,6 +90,12 @@ signal_again:
 stop:
   call void %set_error(ptr %info, ptr {stopped})
   ret i1 false
+}
+
+define i1 @python(ptr %info, ptr %set_error, i64 %function, ptr %chunk, ptr %out, i64 %kernel_ran) {
+  %fine = call i1 @run_python(
+    ptr {dispatch}, ptr %info, ptr %set_error, i64 %function, ptr %chunk, ptr %out, i64 %kernel_ran)
+  ret i1 %fine
 }
 
 ; Runs the kernel on this thread's ticket for the chunk's call, after Python has issued one.
@@ -235,6 +241,91 @@ done:
 }
 """
 
+# The aggregates that users call. `%call` is a record of the type `state_layout.CALL`.
+_AGGREGATES = """
+define i1 @serve(ptr %info, i64 %wanted, ptr %call, ptr %states, i64 %out) {
+  %fine = call i1 @run_python(
+    ptr {dispatch_aggregate}, ptr %info, ptr {duckdb_aggregate_function_set_error},
+    i64 %wanted, ptr %call, ptr %states, i64 %out)
+  ret i1 %fine
+}
+
+; Runs the kernel in a slot, which Python fills on first use. At exit, `serve` stops the query.
+define void @run_slot(ptr %info, ptr %slot, ptr %first, ptr %second, i64 %count) {
+start:
+  %call = alloca [CALL_WORDS x i64]
+  br label %find
+find:
+  %kernel = load atomic ptr, ptr %slot acquire, align 8
+  %exiting = load volatile i64, ptr {exiting}
+  %filled = icmp ne ptr %kernel, null
+  %alive = icmp eq i64 %exiting, 0
+  %ready = and i1 %filled, %alive
+  br i1 %ready, label %run, label %link
+link:
+  %linked = call i1 @serve(ptr %info, i64 LINK, ptr %call, ptr null, i64 0)
+  br i1 %linked, label %find, label %done
+run:
+  %types = load volatile i64, ptr {types}
+  store i64 %types, ptr %call
+  %count_at = getelementptr i64, ptr %call, i64 1
+  store i64 %count, ptr %count_at
+  %fault = call i64 %kernel(ptr %call, ptr %first, ptr %second)
+  %fine = icmp eq i64 %fault, 0
+  br i1 %fine, label %done, label %refuse
+refuse:
+  call i1 @serve(ptr %info, i64 %fault, ptr %call, ptr null, i64 0)
+  br label %done
+done:
+  ret void
+}
+
+define i64 @model_size(ptr %info) {
+  ret i64 STATE_BYTES
+}
+
+; No width, and no rows.
+define void @model_start(ptr %info, ptr %state) {
+  store [2 x i64] zeroinitializer, ptr %state, align 1
+  ret void
+}
+
+define void @model_update(ptr %info, ptr %chunk, ptr %states) {
+  call void @run_slot(ptr %info, ptr {update}, ptr %chunk, ptr %states, i64 0)
+  ret void
+}
+
+define void @model_combine(ptr %info, ptr %sources, ptr %targets, i64 %count) {
+  call void @run_slot(ptr %info, ptr {combine}, ptr %sources, ptr %targets, i64 %count)
+  ret void
+}
+
+define void @model_finalize(ptr %info, ptr %states, i64 %out, i64 %count, i64 %offset) {
+  %call = alloca [CALL_WORDS x i64]
+  %count_at = getelementptr i64, ptr %call, i64 1
+  %offset_at = getelementptr i64, ptr %call, i64 2
+  store i64 %count, ptr %count_at
+  store i64 %offset, ptr %offset_at
+  call i1 @serve(ptr %info, i64 FINALIZE, ptr %call, ptr %states, i64 %out)
+  ret void
+}
+
+; There is nothing to free. But DuckDB would stream the running window of an aggregate without a
+; destructor: it would solve for one row at a time, and pass each vector's first row in place of
+; all its others.
+define void @model_destroy(ptr %states, i64 %count) {
+  ret void
+}
+"""
+
+_NUMBERS = {
+    "TICKETS": TICKETS,
+    "CALL_WORDS": len(state_layout.CALL),
+    "STATE_BYTES": state_layout.STATE_BYTES,
+    "LINK": state_layout.LINK,
+    "FINALIZE": state_layout.FINALIZE,
+}
+
 
 def assemble(addresses: dict[str, int]) -> Any:
     """An engine whose `get_function_address` finds each function above."""
@@ -247,7 +338,9 @@ def assemble(addresses: dict[str, int]) -> Any:
             found = addresses.get(name[1]) or address(getattr(ctypes.pythonapi, name[1]))
         return f"inttoptr (i64 {found} to ptr)"
 
-    code = (_OPENING + _CALLING + _FUNCTIONS).replace("TICKETS", str(TICKETS))
+    code = _OPENING + _CALLING + _FUNCTIONS + _AGGREGATES
+    for name, number in _NUMBERS.items():
+        code = code.replace(name, str(number))
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
     binding.check_jit_execution()
