@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 import pyarrow as pa
 
-from duckreg.columns.encoder import Encoder
+from duckreg.columns.encoder import Chunk, Encoder
 from duckreg.columns.layout import Layout
 from duckreg.columns.types import Column
 from duckreg.fits.estimator import Estimator
@@ -21,6 +21,8 @@ from duckreg.request.parse import Request
 from duckreg.request.penalties import RIDGE, StatedPenalty
 from duckreg.runtime import Runtime
 from duckreg.scans.sums import Sums, packed_size
+
+_EXACT_INTEGERS = 2.0**53
 
 
 class Rolling:
@@ -38,15 +40,7 @@ class Rolling:
         windows = Windows(
             chunk.groups, ordering(batch.column(name), self._columns[name], options), options
         )
-        faults, values = self._encoder.new_faults(), np.empty((layout.width, chunk.size))
-        # Each window shifts for itself. Only 64-bit integers need a shift before they are doubles.
-        self._origin = np.where(
-            (self._encoder.numbers.rounding > 0) | (not options.intercept), 0.0, np.nan
-        )
-        block.choose_shift(chunk.rows(), 0, chunk.size, self._origin)
-        self._origin = np.nan_to_num(self._origin)
-        block.copy_rows(chunk.rows(), 0, chunk.size, self._origin, False, faults, values, 0)
-        self._encoder.report(faults)
+        values = self._read(chunk)
         rows = np.ascontiguousarray(
             values.T if windows.permutation is None else values.T[windows.permutation]
         )
@@ -64,6 +58,30 @@ class Rolling:
             estimates, more = estimates[back], {name: own[back] for name, own in more.items()}
         result = dict(zip(layout.features, estimates.T[1:], strict=True))
         return ({"intercept": estimates[:, 0]} if options.intercept else {}) | result | more
+
+    def _read(self, chunk: Chunk) -> np.ndarray:
+        """[width, rows], less `_origin`.
+
+        Each window shifts for itself. Only integers that no double holds need a shift before that,
+        and only their value of least size costs no other row or group its digits.
+        """
+        encoder, width = self._encoder, self._layout.width
+        values, self._origin = np.empty((width, chunk.size)), np.zeros(width)
+
+        def copy() -> np.ndarray:
+            faults = encoder.new_faults()
+            block.copy_rows(chunk.rows(), 0, chunk.size, self._origin, False, faults, values, 0)
+            return faults
+
+        encoder.report(copy())
+        if self._options.intercept and (kept := values[0] > 0).any():
+            for j in np.flatnonzero(encoder.numbers.rounding[1:] == 0) + 1:
+                own = values[j, kept]
+                least = own[np.abs(own).argmin()]
+                self._origin[j] = least if np.abs(own).max() > _EXACT_INTEGERS else 0.0
+        if self._origin.any():
+            copy()
+        return values
 
     def _forecast(
         self, rows: np.ndarray, estimates: np.ndarray, previous: np.ndarray

@@ -266,3 +266,11 @@ def test_ties_are_refused_where_rows_are_counted(front):
         front.rolling(with_ties(), "y", FEATURES, "t", "all", half_life=5)
     with front.refuses("min_rows must be at most the size"):
         front.rolling(troubled(), "y", FEATURES, "t", 5, min_rows=6)
+
+
+def test_one_groups_large_integers_cost_another_no_digits():
+    small = frame_of(*problem(6, 300, 2), t=np.arange(300), g=1)
+    small = small.with_columns((pl.col("x0", "y") * 100).cast(pl.Int64))
+    large = small.with_columns(pl.col("x0", "y") + 10**18, g=0)
+    both = pl.concat([large, small]).regreg.rolling("y", FEATURES, "t", 20, by="g", forecast=True)
+    assert_same(both[300:], small.regreg.rolling("y", FEATURES, "t", 20, by="g", forecast=True))
