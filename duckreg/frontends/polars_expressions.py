@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeAlias, TypedDict, Unpack
 import polars as pl
 
 from duckreg.errors import DuckregError
-from duckreg.frontends.polars_inputs import Batch, Inputs, rolling_type, unused_name
+from duckreg.frontends.polars_inputs import Batch, Inputs, Result, unused_name
 from duckreg.frontends.python.accepted import Columns, Names
 from duckreg.request import values
 from duckreg.request.functions import FUNCTIONS, PATH
@@ -56,7 +56,11 @@ class FitOptions(TypedDict, total=False):
     lags: int
 
 
-MODELS = [name for name, f in FUNCTIONS.items() if "estimate" in f.columns and f.form != PATH]
+MODELS = [
+    name
+    for name, f in FUNCTIONS.items()
+    if "term" in f.columns and f.fits_a_model and f.form != PATH
+]
 
 # The options that name one column, and those that name any number.
 _SINGLE, _SEVERAL = ("weights", "offset", "fold_column", "order_by"), ("cluster", "absorb")
@@ -88,7 +92,7 @@ class ExpressionNamespace:
         self._target = target
 
     def _fit(
-        self, result: str, features: Sequence[Any], model: str | None, options: dict[str, Any]
+        self, result: Result, features: Sequence[Any], model: str | None, options: dict[str, Any]
     ) -> pl.Expr:
         options = {name: value for name, value in options.items() if value is not None}
         default = "ridge" if "penalty" in options else "ols"
@@ -257,14 +261,20 @@ class ExpressionNamespace:
             "size": size, "min_rows": min_rows, "forecast": forecast, "penalty": penalty,
             "half_life": half_life, "intercept": intercept,
         }  # fmt: skip
-        names = [] if read.selects else read.feature_names()
-        order = None if order_by is None else unused_name("order_by", names)
-        placeholders = {"target": "y", "features": names, "order_by": order}
-        request = parse(FUNCTIONS["rolling"], settings | placeholders)
+
+        def fields(names: list[str]) -> pl.Struct:
+            order = None if order_by is None else unused_name("order_by", names)
+            placeholders = {"target": "y", "features": names, "order_by": order}
+            columns = parse(FUNCTIONS["rolling"], settings | placeholders).columns
+            return pl.Struct(
+                {name: pl.Int64 if name == "n_obs" else pl.Float64 for name in columns}
+            )
 
         def roll(batch: Batch) -> pl.Series:
             from duckreg.frontends import polars_batches
 
-            return polars_batches.roll(batch, settings)
+            dtype = fields(batch.arguments["features"])
+            return polars_batches.roll(batch, settings, dtype)
 
-        return read.apply(roll, None if read.selects else rolling_type(request), per_row=True)
+        fields([])  # checks the options now
+        return read.apply(roll, fields, per_row=True)

@@ -6,7 +6,7 @@ to a list per group. However the engine then splits the work, an element is a co
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 import polars as pl
@@ -14,7 +14,25 @@ import pyarrow as pa
 
 from duckreg.errors import DuckregError
 from duckreg.request import values
-from duckreg.request.parse import Request
+
+Result: TypeAlias = Literal["coefficients", "fitted", "residuals"]
+
+# A struct cannot be empty, though a selector can, so a selector's struct ends with this field.
+_PADDING = "__duckreg_padding"
+
+# The rows that Polars makes up, to learn a function's type, do not have this value.
+_REAL = "real"
+
+
+def _packed(columns: pl.Expr) -> pl.Expr:
+    if columns.meta.has_multiple_outputs():
+        return pl.struct(columns, pl.lit(None).alias(_PADDING))
+    return pl.struct(columns)
+
+
+def _fields(lists: pl.Series) -> list[str]:
+    assert isinstance(lists.dtype, pl.List) and isinstance(lists.dtype.inner, pl.Struct)
+    return [field.name for field in lists.dtype.inner.fields if field.name != _PADDING]
 
 
 def expressions(option: str, *given: Any) -> list[pl.Expr]:
@@ -29,12 +47,6 @@ def unused_name(name: str, taken: Collection[str]) -> str:
     while name in taken:
         name += "_"
     return name
-
-
-def rolling_type(request: Request) -> pl.Struct:
-    return pl.Struct(
-        {name: pl.Int64 if name == "n_obs" else pl.Float64 for name in request.columns}
-    )
 
 
 @dataclass
@@ -100,46 +112,66 @@ class Inputs:
             for column in expressions(role, options.get(role))
         ]
         self._excluded = expressions("exclude", options.get("exclude"))
-        self.selects = any(
+        self._selects = any(
             each.meta.has_multiple_outputs() for each in (*self._features, *self._excluded)
         )
 
     def apply(
-        self, function: Callable[[Batch], pl.Series], dtype: pl.DataType | None, per_row: bool
+        self,
+        function: Callable[[Batch], pl.Series],
+        dtype: pl.DataType | Callable[[list[str]], pl.DataType],
+        per_row: bool,
     ) -> pl.Expr:
         """`function` gives a value for each row of a batch, or else for each of its groups.
 
-        Without a `dtype`, Polars finds it by a call on made-up rows.
+        Their `dtype` may follow from the names of the features.
         """
-        roles = [column for _, column in self._roles]
-        read = [self._target, *map(pl.struct, (*self._features, *roles))]
-        named = [pl.struct(each).first() for each in (*self._excluded, *self._spared())]
+        read = [self._target, *map(_packed, (*self._features, *(own for _, own in self._roles)))]
+        named = [_packed(each).head(0) for each in (*self._excluded, *self._spared())]
+        inputs = [each.implode() for each in (*read, *named)]
+
+        def terms_of(parts: Sequence[pl.Series]) -> list[_Term]:
+            features, others = parts[1 : 1 + len(self._features)], parts[len(read) : len(inputs)]
+            return self._terms(list(map(_fields, features)), list(map(_fields, others)))
+
+        def result_type(names: list[str]) -> pl.DataType:
+            own = dtype if isinstance(dtype, pl.DataType) else dtype(names)
+            return pl.List(own) if per_row else own
 
         def call(parts: Sequence[pl.Series]) -> pl.Series:
-            batch = self._batch(
-                parts[: len(read)], [part.struct.fields for part in parts[len(read) :]]
-            )
+            batch = self._batch(parts[: len(read)], terms_of(parts))
             return batch.as_lists(function(batch)) if per_row else function(batch)
 
-        result = pl.map_batches(
-            [*(each.implode() for each in read), *named],
-            call,
-            pl.List(dtype) if per_row and dtype is not None else dtype,
-            is_elementwise=True,
-        )
+        def call_or_show_type(parts: Sequence[pl.Series]) -> pl.Series:
+            if _REAL in parts[-1]:
+                return call(parts)
+            try:
+                kind = result_type([term.name for term in terms_of(parts)])
+            except DuckregError:  # Polars would hide it here. The real call raises it again.
+                kind = result_type([])
+            return pl.Series([None] * len(parts[0]), dtype=kind)
+
+        if isinstance(dtype, pl.DataType):
+            result = pl.map_batches(inputs, call, result_type([]), is_elementwise=True)
+        elif self._selects:
+            result = pl.map_batches(
+                [*inputs, pl.lit(_REAL)], call_or_show_type, is_elementwise=True
+            )
+        else:
+            result = pl.map_batches(inputs, call, result_type(self._names()), is_elementwise=True)
         result = result.explode(empty_as_null=False) if per_row else result
         return result.over(self._keys) if self._keys else result
 
     def _spared(self) -> list[pl.Expr]:
         """The columns that a selector skips, the targets first. Only selectors need to know."""
-        if not self.selects and not self._target.meta.has_multiple_outputs():
+        if not self._selects and not self._target.meta.has_multiple_outputs():
             return []
         keys = (key for key in self._keys if key.meta.is_column_selection())
         spared = (self._target, *(column for _, column in self._roles), *keys)
         return [each.meta.undo_aliases() for each in spared]
 
-    def feature_names(self) -> list[str]:
-        """Unless it `selects`, when they depend on the frame."""
+    def _names(self) -> list[str]:
+        """The features', if they do not depend on the frame."""
         fields, named = (
             [[each.meta.output_name()] for each in own] for own in (self._features, self._excluded)
         )
@@ -173,10 +205,9 @@ class Inputs:
             raise DuckregError("No features are left. Check the selectors and exclude.")
         return list(terms.values())
 
-    def _batch(self, lists: Sequence[pl.Series], named: Sequence[list[str]]) -> Batch:
+    def _batch(self, lists: Sequence[pl.Series], terms: Sequence[_Term]) -> Batch:
         sizes, (target, *structs) = _flattened(lists)
         count = len(self._features)
-        terms = self._terms([part.struct.fields for part in structs[:count]], named)
         parts = [part.struct.unnest() for part in structs]
         columns = {term.name: parts[term.part].get_column(term.field) for term in terms}
         arguments: dict[str, Any] = {"features": list(columns)}
@@ -190,8 +221,8 @@ class Inputs:
         # These characters would make a formula of the name.
         arguments["target"] = add(target, target.name.replace("~", "-").replace("`", "'") or "y")
         for (role, _), part in zip(self._roles, parts[count:], strict=True):
-            names = [*arguments.get(role, ()), *(add(column, column.name) for column in part)]
-            arguments[role] = names
+            names = [add(column, column.name) for column in part if column.name != _PADDING]
+            arguments[role] = [*arguments.get(role, ()), *names]
         for role in filter(arguments.__contains__, self._single):
             if len(arguments[role]) != 1:
                 values.refuse(role, "one column", arguments[role])
@@ -207,22 +238,25 @@ def _target_as_feature(name: str) -> DuckregError:
 
 def _flattened(lists: Sequence[pl.Series]) -> tuple[np.ndarray, list[pl.Series]]:
     """Each group's size, and each input's rows. A single value stands for all of its group's."""
-    lengths = [own.list.len().fill_null(0).to_numpy().astype(np.int64) for own in lists]
-    sizes = np.array(np.broadcast_arrays(*lengths))  # a literal comes once for all groups
-    longest = np.where((sizes == 0).any(0), 0, sizes.max(0))
-    if ((sizes != longest) & (sizes != 1)).any():
+    count = max(map(len, lists)) * all(map(len, lists))  # a literal comes once for all groups
+    whole = (own if len(own) == count else own.new_from_index(0, count) for own in lists)
+    frame = pl.DataFrame({str(k): own for k, own in enumerate(whole)})
+    lengths = frame.select(pl.all().list.len().fill_null(0)).to_numpy().astype(np.int64).T
+    sizes = lengths.max(0) * lengths.all(0)
+    rows = pl.all().explode(empty_as_null=False, keep_nulls=False)
+    if (lengths == sizes).all():
+        columns = frame.select(rows).get_columns()
+    elif ((lengths == sizes) | (lengths == 1)).all():
+        group = np.repeat(np.arange(count), sizes)
+        within = np.arange(len(group)) - (np.cumsum(sizes) - sizes)[group]
+        places = ((np.cumsum(own) - own)[group] + within * (own > 1)[group] for own in lengths)
+        columns = [
+            own.to_frame().select(rows).to_series()[at]
+            for own, at in zip(frame, places, strict=True)
+        ]
+    else:
         raise DuckregError(
             "The target and the other inputs differ in their numbers of rows. Filter the frame, or "
             "give each of them the same filter."
         )
-    columns = []
-    for own, length in zip(lists, lengths, strict=True):
-        column = own.explode(empty_as_null=False, keep_nulls=False)
-        if not np.array_equal(length, longest):
-            group = np.repeat(np.arange(len(longest)), longest)
-            start = np.broadcast_to(np.cumsum(length) - length, longest.shape)
-            within = np.arange(len(group)) - (np.cumsum(longest) - longest)[group]
-            varies = np.broadcast_to(length > 1, longest.shape)
-            column = column.gather(start[group] + within * varies[group])
-        columns.append(column)
-    return longest, columns
+    return sizes, [columns[0].alias(lists[0].name), *columns[1:]]

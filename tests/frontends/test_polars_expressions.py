@@ -150,7 +150,7 @@ def every_expression(*features, **options):
 
 
 def test_every_context_and_engine_agrees(calls):
-    frame, wanted = grouped(20_000, 500).with_row_index("t"), every_expression(cs.starts_with("x"))
+    frame, wanted = grouped(20_000, 1000).with_row_index("t"), every_expression(cs.starts_with("x"))
     over = {name: each.over("g") for name, each in wanted.items()}
     expected = frame.select(**over)
     chunked = pl.concat(frame.iter_slices(1500), rechunk=False).lazy()
@@ -161,7 +161,7 @@ def test_every_context_and_engine_agrees(calls):
         alone = chunked.filter(g=3).select(**wanted).collect(engine=engine)
         assert_same(alone, expected.filter(frame["g"] == 3))
     assert_same(frame.select(**every_expression(X, by="g")), expected)
-    assert len(calls) < 500
+    assert len(calls) < 1000
     # A later filter or slice must not reach the rows that are fitted.
     later = chunked.with_columns(**over).filter(pl.col("x0") > 0).head(50).select(*over)
     assert_same(later.collect(engine="streaming"), expected.filter(frame["x0"] > 0).head(50))
@@ -351,7 +351,9 @@ def test_odd_names_and_exclude():
     expected = frame.select(Y.residuals("x0", "x1", by="g"))["y"]
     odd = frame.rename({"y": "a ~ `b", "x0": "(group)", "x1": "fitted"})
     for options in {}, {"missing": "impute"}:
-        error = pl.col("a ~ `b").regreg.residuals(cs.float(), exclude="x2", by="g", **options)
+        error = pl.col("a ~ `b").regreg.residuals(
+            cs.float(), cs.date(), exclude="x2", by="g", **options
+        )
         assert_allclose(odd.select(error)["a ~ `b"], expected)
 
 
@@ -379,6 +381,7 @@ def test_odd_names_and_exclude():
         (lambda: Y.rolling("a", order_by="g", size=5), "'g' has ties"),
         (lambda: Y.rolling("a", order_by=None, size=5), "needs order_by"),
         (lambda: Y.rolling("a", order_by="g", size=5, min_rows=6), "min_rows must be"),
+        (lambda: Y.rolling(cs.date(), order_by="g", size="all"), "No features are left"),
         (lambda: Y.rolling("c", order_by="g", size="all"), "feature of rolling"),
         (lambda: Y.rolling(cs.string(), order_by="g", size="all"), "feature of rolling"),
         (lambda: Y.rolling(cs.float(), order_by="g", size="3d"), "needs a date"),
