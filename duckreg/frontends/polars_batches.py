@@ -129,8 +129,10 @@ def _no_models(batch: Batch, function: Function) -> Models:
 
 def _with_categories(batch: Batch, numbers_only: bool) -> Batch:
     """Guard the text, and list every category, which keeps the fit from guarding it again."""
-    arguments, source = batch.arguments, PolarsSource(batch.frame.clear())
-    columns = {column.name: column for column in source.open(batch.frame.columns)[0]}
+    arguments, frame = batch.arguments, batch.frame
+    if "categorical" not in arguments and all(kind.is_numeric() for kind in frame.dtypes):
+        return batch
+    columns = {own.name: own for own in PolarsSource(frame.clear()).open(frame.columns)[0]}
     require_number(columns[arguments["target"]], "target")
     declared = arguments.get("categorical", ())
     categories = [
@@ -145,13 +147,13 @@ def _with_categories(batch: Batch, numbers_only: bool) -> Batch:
                 "Fit the frame with by, which gives a row for each term."
             )
         if columns[name].kind == Kind.TEXT and name not in declared:
-            guard_text_by_group(batch.frame[name].cast(pl.String), batch.frame[batch.key])
+            guard_text_by_group(frame[name].cast(pl.String), frame[batch.key])
     return replace(batch, arguments=arguments | {"categorical": categories or None})
 
 
 def _parts(batch: Batch, function: Function, options: Mapping[str, Any]) -> Iterator[Batch]:
     frame, arguments = batch.frame, batch.arguments
-    levels = sum(frame[name].n_unique() for name in arguments["categorical"] or ())
+    levels = sum(frame[name].n_unique() for name in arguments.get("categorical") or ())
     folds = options.get("folds") or (10 if function.form.chooses else 1)
     if "fold_column" in arguments:
         folds = frame[arguments["fold_column"]].n_unique()

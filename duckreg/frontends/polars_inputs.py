@@ -17,7 +17,7 @@ from duckreg.request import values
 
 Result: TypeAlias = Literal["coefficients", "fitted", "residuals"]
 
-# A struct cannot be empty, though a selector can, so a selector's struct ends with this field.
+# A selector's columns travel as a struct, which this field marks and keeps from being empty.
 _PADDING = "__duckreg_padding"
 
 # The rows that Polars makes up, to learn a function's type, do not have this value.
@@ -27,12 +27,19 @@ _REAL = "real"
 def _packed(columns: pl.Expr) -> pl.Expr:
     if columns.meta.has_multiple_outputs():
         return pl.struct(columns, pl.lit(None).alias(_PADDING))
-    return pl.struct(columns)
+    return columns
 
 
 def _fields(lists: pl.Series) -> list[str]:
-    assert isinstance(lists.dtype, pl.List) and isinstance(lists.dtype.inner, pl.Struct)
-    return [field.name for field in lists.dtype.inner.fields if field.name != _PADDING]
+    """The names of the columns that were packed."""
+    inner = getattr(lists.dtype, "inner", None)
+    names = [field.name for field in inner.fields] if isinstance(inner, pl.Struct) else []
+    return names[:-1] if _PADDING in names else [lists.name]
+
+
+def _unpacked(rows: pl.Series) -> dict[str, pl.Series]:
+    packed = isinstance(rows.dtype, pl.Struct) and _PADDING in rows.struct.fields
+    return {own.name: own for own in (rows.struct.unnest().get_columns()[:-1] if packed else [rows])}
 
 
 def expressions(option: str, *given: Any) -> list[pl.Expr]:
@@ -206,10 +213,10 @@ class Inputs:
         return list(terms.values())
 
     def _batch(self, lists: Sequence[pl.Series], terms: Sequence[_Term]) -> Batch:
-        sizes, (target, *structs) = _flattened(lists)
+        sizes, (target, *others) = _flattened(lists)
         count = len(self._features)
-        parts = [part.struct.unnest() for part in structs]
-        columns = {term.name: parts[term.part].get_column(term.field) for term in terms}
+        parts = list(map(_unpacked, others))
+        columns = {term.name: parts[term.part][term.field] for term in terms}
         arguments: dict[str, Any] = {"features": list(columns)}
         if self._first_categorical < count:
             arguments["categorical"] = [term.name for term in terms if term.categorical]
@@ -221,7 +228,7 @@ class Inputs:
         # These characters would make a formula of the name.
         arguments["target"] = add(target, target.name.replace("~", "-").replace("`", "'") or "y")
         for (role, _), part in zip(self._roles, parts[count:], strict=True):
-            names = [add(column, column.name) for column in part if column.name != _PADDING]
+            names = [add(column, name) for name, column in part.items()]
             arguments[role] = [*arguments.get(role, ()), *names]
         for role in filter(arguments.__contains__, self._single):
             if len(arguments[role]) != 1:
@@ -259,4 +266,4 @@ def _flattened(lists: Sequence[pl.Series]) -> tuple[np.ndarray, list[pl.Series]]
             "The target and the other inputs differ in their numbers of rows. Filter the frame, or "
             "give each of them the same filter."
         )
-    return sizes, [columns[0].alias(lists[0].name), *columns[1:]]
+    return sizes, [column.alias(own.name) for column, own in zip(columns, lists, strict=True)]

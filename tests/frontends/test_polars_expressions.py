@@ -20,7 +20,7 @@ X = ["x0", "x1", "x2"]
 MODELS = [
     {},
     {"intercept": False, "weights": "w"},
-    {"positive": True},
+    {"positive": True, "intercept": False},
     {"errors": "hc3"},
     {"cluster": "w"},
     {"penalty": 3.0, "standardize": True, "missing": "impute"},
