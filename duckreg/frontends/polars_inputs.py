@@ -39,7 +39,9 @@ def _fields(lists: pl.Series) -> list[str]:
 
 def _unpacked(rows: pl.Series) -> dict[str, pl.Series]:
     packed = isinstance(rows.dtype, pl.Struct) and _PADDING in rows.struct.fields
-    return {own.name: own for own in (rows.struct.unnest().get_columns()[:-1] if packed else [rows])}
+    return {
+        own.name: own for own in (rows.struct.unnest().get_columns()[:-1] if packed else [rows])
+    }
 
 
 def expressions(option: str, *given: Any) -> list[pl.Expr]:

@@ -20,7 +20,6 @@ X = ["x0", "x1", "x2"]
 MODELS = [
     {},
     {"intercept": False, "weights": "w"},
-    {"positive": True, "intercept": False},
     {"errors": "hc3"},
     {"cluster": "w"},
     {"penalty": 3.0, "standardize": True, "missing": "impute"},
@@ -122,6 +121,14 @@ def test_coefficients_equal_by(options):
         if "std_errors" in model:
             assert model["std_errors"][padding:] == pytest.approx(own["std_error"].to_list())
     assert models.filter(g=8)["status"].item() == "no_rows"
+
+
+def test_signs_apply_to_least_squares():
+    frame = messy(0)
+    model = frame.select(Y.coefficients("a", "b", positive=True)).item()
+    alone = frame.drop_nulls("b").select(Y.coefficients("a")).item()
+    assert model["coefficients"] == pytest.approx([*alone["coefficients"], 0])
+    assert model["std_errors"] == [None] * 3
 
 
 def test_the_struct_is_that_of_the_sql_aggregate():
