@@ -5,9 +5,10 @@ has been asked for in advance.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numba.extending import register_jitable
 
 from duckreg.kernels.accumulate import KEPT, LOG_WEIGHT, SEEN, Cells
 from duckreg.kernels.arrow import INT64, read_column, view_at
@@ -21,7 +22,7 @@ from duckreg.kernels.block import (
     read,
     round_up,
 )
-from duckreg.kernels.double_double import add, add_column, multiply, packed, scale
+from duckreg.kernels.double_double import add, add_column, multiply, scale
 from duckreg.kernels.jit import ONE, ZERO, Pointer, kernel, routine
 from duckreg.kernels.simd import (
     LANES,
@@ -29,7 +30,7 @@ from duckreg.kernels.simd import (
     at,
     load,
     load_first,
-    pairs,
+    over_products,
     pointer,
     prefetch,
     splat,
@@ -42,7 +43,7 @@ WIDEST = PAIRED - 1  # a row of zeros then pads the last vector of products
 _STAGED = (ROWS + 1) * PAIRED + LANES
 
 # A cell is fetched this many rows before its turn.
-AHEAD = 8
+_AHEAD = 8
 
 # A cell takes a new shift from a value that is this many times smaller than its own.
 _FAR = 1024.0
@@ -134,17 +135,21 @@ def shift_row(cell: Cell, row: Pointer, row_low: Pointer, weighted: bool, root: 
             store(row_low, j, rest)
 
 
-@routine
+@over_products
+def _add_each(k: int, a: Any, b: Any, a_low: Any, b_low: Any, cells: tuple[Cell, Cell]) -> None:
+    cell, coming = cells
+    prefetch(coming.high, k)
+    prefetch(coming.low, k)
+    value, rest = multiply(a, a_low, b, b_low)
+    value, rest = add(load(cell.high, k), load(cell.low, k), value, rest)
+    store(cell.high, k, value)
+    store(cell.low, k, rest)
+
+
+@register_jitable(inline="always")
 def add_products(cell: Cell, row: Pointer, row_low: Pointer, coming: Cell) -> None:
     """Of a shifted row that ends in zeros. Meanwhile the `coming` cell is fetched."""
-    for k in range(0, packed(cell.width, cell.width) - cell.width, LANES):
-        prefetch(coming.high, k)
-        prefetch(coming.low, k)
-        (a, b), (a_low, b_low) = pairs(row, k), pairs(row_low, k)
-        value, rest = multiply(a, a_low, b, b_low)
-        value, rest = add(load(cell.high, k), load(cell.low, k), value, rest)
-        store(cell.high, k, value)
-        store(cell.low, k, rest)
+    _add_each(row, row_low, cell.width * (cell.width + 1) >> 1, (cell, coming))
 
 
 @routine
@@ -174,7 +179,7 @@ def _shift_rows(
     width = block.width
     for i in range(start, count):
         cell, root = ids[block.order[i]], block.values[i]
-        coming = ids[block.order[min(i + 2 * AHEAD, count - 1)]]
+        coming = ids[block.order[min(i + 2 * _AHEAD, count - 1)]]
         prefetch(cells.shift, coming * width)
         prefetch(cells.shift, (coming + 1) * width - 1)
         prefetch(cells.counts, coming * 4)
@@ -198,7 +203,7 @@ def _add_products(
 ) -> None:
     for i in range(start, stop):
         own = _cell_at(cells, ids[block.order[i]], block.width)
-        coming = _cell_at(cells, ids[block.order[min(i + AHEAD, stop - 1)]], block.width)
+        coming = _cell_at(cells, ids[block.order[min(i + _AHEAD, stop - 1)]], block.width)
         row, row_low = at(staged.high, i * staged.stride), at(staged.low, i * staged.stride)
         if block.values[i] > 0:
             add_products(own, row, row_low, coming)

@@ -133,28 +133,56 @@ def load_first(_: Any, base: Any, index: Any, count: Any) -> Any:
 
 
 @intrinsic
-def pairs(_: Any, base: Any, index: Any) -> Any:
-    """Of PAIRED doubles, the two factors of the entries index… of their packed triangle."""
+def load_between(_: Any, base: Any, index: Any, first: Any, stop: Any) -> Any:
+    """Lanes outside first…stop are 0, and their memory is not touched."""
+
+    def build(builder: Any, p: Any, i: Any, a: Any, b: Any) -> Any:
+        lanes = ir.Constant(ir.VectorType(a.type, LANES), list(range(LANES)))
+        wanted = builder.and_(
+            builder.icmp_signed(">=", lanes, _splat(builder, a)),
+            builder.icmp_signed("<", lanes, _splat(builder, b)),
+        )
+        arguments = _vector_at(builder, p, i), _INT(8), wanted, ir.Constant(_VECTOR, None)
+        return _call(builder, f"llvm.masked.load.v{LANES}f64.p0", _VECTOR, *arguments)
+
+    return _emit(vector(base, types.int64, types.int64, types.int64), build)
+
+
+def _factors(builder: Any, row: Any, entries: list[tuple[int, int]]) -> list[Any]:
+    needed = ir.VectorType(_DOUBLE, (entries[-1][0] // LANES + 1) * LANES)
+    values = builder.load(builder.bitcast(row, needed.as_pointer()), align=8)
+    return [_shuffle(builder, values, values, list(side)) for side in zip(*entries, strict=True)]
+
+
+def over_products(step: Callable[..., None]) -> Any:
+    """Makes `f(row, row_low, size, extra)`, for a row of up to PAIRED doubles as high + low.
+
+    It calls `step(k, a, b, a_low, b_low, extra)` with the factors of the entries k… of the row's
+    packed triangle, for each vector of its first `size`. The calls are written out: from a loop,
+    LLVM would hoist the shuffles of the widest triangle, and make them for every row.
+    """
     entries = [(i, j) for i in range(PAIRED) for j in range(i + 1)]
 
-    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        place = builder.bitcast(arguments[0], ir.VectorType(_DOUBLE, PAIRED).as_pointer())
-        values, done = builder.load(place, align=8), builder.append_basic_block()
-        cases = {k: builder.append_basic_block() for k in range(0, len(entries), LANES)}
-        switch = builder.switch(arguments[1], cases[0])
-        builder.position_at_end(done)
-        factors = builder.phi(_VECTOR), builder.phi(_VECTOR)
-        for k, case in cases.items():
-            switch.add_case(k, case)
-            with builder.goto_block(case):
-                for factor, lanes in zip(
-                    factors, zip(*entries[k : k + LANES], strict=True), strict=True
-                ):
-                    factor.add_incoming(_shuffle(builder, values, values, list(lanes)), case)
-                builder.branch(done)
-        return context.make_tuple(builder, signature.return_type, factors)
+    @intrinsic
+    def each(_: Any, row: Any, row_low: Any, size: Any, extra: Any) -> Any:
+        def build(context: Any, builder: Any, _: Any, arguments: Any) -> None:
+            *rows, count, passed = arguments
+            signature = types.void(types.int64, *[vector] * 4, extra)
+            done = builder.append_basic_block()
+            for k in range(0, len(entries), LANES):
+                body, place = builder.append_basic_block(), count.type(k)
+                builder.cbranch(builder.icmp_signed("<", place, count), body, done)
+                builder.position_at_end(body)
+                factors = [
+                    f for own in rows for f in _factors(builder, own, entries[k : k + LANES])
+                ]
+                context.compile_internal(builder, step, signature, [place, *factors, passed])
+            builder.branch(done)
+            builder.position_at_end(done)
 
-    return types.UniTuple(vector, 2)(base, types.int64), build
+        return types.void(row, row_low, types.int64, extra), build
+
+    return each
 
 
 @intrinsic

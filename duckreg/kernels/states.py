@@ -16,7 +16,6 @@ from duckreg.kernels.arrow import FLOAT64, INT64, View, read_column
 from duckreg.kernels.double_double import packed
 from duckreg.kernels.jit import ONE, ZERO, Pointer, kernel, routine
 from duckreg.kernels.scatter import (
-    AHEAD,
     WIDEST,
     Cell,
     add_products,
@@ -29,7 +28,7 @@ from duckreg.kernels.simd import (
     PAIRED,
     address_of,
     at,
-    load,
+    load_between,
     on_stack,
     prefetch,
     splat,
@@ -64,7 +63,7 @@ _array_items = imported("array_vector_get_child", 1)
 
 _HEADER_BYTES = HEADER.itemsize
 
-# Rows are staged this many at a time, each as [1, features, target, zeros].
+# Rows are staged this many at a time, while the states of as many more are fetched.
 _ROWS = 32
 _STAGED = _ROWS * PAIRED
 
@@ -90,6 +89,41 @@ class Lists(NamedTuple):
     entries: Pointer  # each list's start and length
     length: int  # of every array; 0 for lists
     validity: int
+
+
+class Setting(NamedTuple):
+    """A row's value is at its number & mask. One that the aggregate lacks is a single 0."""
+
+    values: Pointer
+    mask: int
+    has_nulls: bool
+
+
+class Given(NamedTuple):
+    """What `update` has been given."""
+
+    x: Lists
+    y: View
+    x_kind: Kind
+    y_kind: Kind
+    penalty: Setting
+    l1_ratio: Setting
+    states: Pointer
+
+
+class Stage(NamedTuple):
+    """Room for some rows as high + low, each [1, features, target, zeros], and for their states."""
+
+    rows: Pointer
+    lows: Pointer
+    states: Pointer
+
+
+class Staged(NamedTuple):
+    fault: int
+    stop: int  # the first row that has not been looked at
+    rows: int
+    width: int
 
 
 @routine
@@ -154,76 +188,130 @@ def _start(state: int, width: int, penalty: float, l1_ratio: float, x: Kind, y: 
 
 
 @routine
-def _read(column: View, start: int, count: int, out: Pointer) -> None:
-    read_column(column, start, typed(out, np.int32), start < 0, count, 0.0, out)
+def _read(column: View, start: int, count: int, out: Pointer, low: Pointer) -> None:
+    """Integers past 2^53 get a low part: the digits that a double has no room for."""
+    in_order, gather = typed(out, np.int32), start < 0
+    read_column(column, start, in_order, gather, count, 0.0, out)
+    for j in range(count if column.storage >= INT64 else 0):
+        if abs(out[j]) >= _EXACT:
+            read_column(column, start + j, in_order, gather, ONE, out[j], at(low, j))
 
 
 @routine
-def _read_low_parts(column: View, start: int, count: int, values: Pointer, out: Pointer) -> None:
-    """Integers past 2^53 have digits that a double has no room for."""
-    for j in range(count):
-        if abs(values[j]) >= _EXACT:
-            read_column(column, start + j, typed(out, np.int32), j < 0, ONE, values[j], at(out, j))
+def _setting(chunk: int, place: int, zero: Pointer) -> Setting:
+    if place >= _column_count(chunk):
+        return Setting(zero, 0, False)
+    vector, gaps = vector_of(chunk, place), False
+    validity = validity_of(vector)
+    for i in range(size_of(chunk) if validity else 0):
+        gaps |= not _is_valid(validity, i)
+    return Setting(typed(data_of(vector), np.float64), -1, gaps)
 
 
 @routine
-def _read_setting(chunk: int, place: int, start: int, count: int, out: Pointer) -> None:
-    """0 if this aggregate takes no such argument."""
-    if place < _column_count(chunk):
-        vector = vector_of(chunk, place)
-        _read(View(FLOAT64, data_of(vector), validity_of(vector), 0), start, count, out)
-    else:
-        for i in range(count):
-            out[i] = 0.0
+def _admit(call: Any, state: int, width: int, penalty: float, ratio: float, given: Given) -> int:
+    """For a row that is its state's first, or disagrees with it."""
+    header = record_at(state, HEADER)
+    if not (0 <= penalty < np.inf and 0 <= ratio <= 1):
+        call.first, call.second = penalty, ratio
+        return layout.BAD_SETTING
+    if header.width:
+        return _disagreement(call, header, width, penalty, ratio)
+    _start(state, width, penalty, ratio, given.x_kind, given.y_kind)
+    return DONE
 
 
 @routine
-def _stage(
-    x: Lists, y: View, start: int, count: int, lengths: Pointer, rows: Pointer, lows: Pointer
-) -> None:
-    """A NULL list has the length -1. One that is too long is not read."""
-    targets = on_stack(_ROWS)
-    _read(y, start, count, targets)
-    for k in range(0, count * PAIRED, LANES):
-        store(rows, k, splat(0.0))
-        store(lows, k, splat(0.0))
-    plain = x.items.storage == FLOAT64 and x.items.validity == 0
-    for i in range(count):
-        source, row, low = start + i, at(rows, i * PAIRED), at(lows, i * PAIRED)
-        first, length = source * x.length, x.length
-        if not _is_valid(x.validity, source):
-            length = -1
-        elif x.length == 0:
-            first, length = x.entries[2 * source], x.entries[2 * source + 1]
-        lengths[i], length = length, length if 0 <= length <= MOST_FEATURES else 0
-        row[0], row[length + 1] = 1.0, targets[i]
-        if plain:
-            for j in range(MOST_FEATURES):  # a constant bound has LLVM unroll it
-                if j == length:
-                    break
-                row[j + 1] = typed(x.items.data, np.float64)[first + j]
-        else:
-            _read(x.items, first, length, at(row, 1))
-            if x.items.storage >= INT64:
-                _read_low_parts(x.items, first, length, at(row, 1), at(low, 1))
-        if y.storage >= INT64:
-            _read_low_parts(y, source, ONE, at(targets, i), at(low, length + 1))
-
-
-@routine
-def _is_finite(row: Pointer) -> bool:
-    finite = True
-    for j in range(0, PAIRED, LANES):
-        finite &= within(load(row, j), splat(_LARGEST))
-    return finite
-
-
-@routine
-def _infinite_place(row: Pointer) -> int:
-    for j in range(PAIRED):
+def _infinite_place(row: Pointer, width: int) -> int:
+    for j in range(width):
         if math.isinf(row[j]):
             return j
     return 0
+
+
+@routine
+def _stage(call: Any, given: Given, start: int, stop: int, stage: Stage) -> Staged:
+    """Check rows and copy the complete ones, until `stop` or a list of another length."""
+    x, y, zero, largest = given.x, given.y, splat(0.0), splat(_LARGEST)
+    plain_x = x.items.storage == FLOAT64 and x.items.validity == 0
+    targets, target_lows, count, width = on_stack(_ROWS), on_stack(_ROWS), 0, 0
+    for i in range(0, _ROWS, LANES):
+        store(target_lows, i, zero)
+    _read(y, start, stop - start, targets, target_lows)
+    for i in range(start, stop):
+        if x.validity and not _is_valid(x.validity, i):
+            continue
+        first, length = i * x.length, x.length
+        if length == 0:
+            first, length = x.entries[2 * i], x.entries[2 * i + 1]
+        if length + 2 != width:
+            if width:
+                return Staged(DONE, i, count, width)
+            if not 0 < length <= MOST_FEATURES:
+                call.first = length
+                return Staged(layout.BAD_LENGTH, i, 0, 0)
+            width = length + 2
+        state, row, low = (
+            given.states[i],
+            at(stage.rows, count * PAIRED),
+            at(stage.lows, count * PAIRED),
+        )
+        header = record_at(state, HEADER)
+        penalty = given.penalty.values[i & given.penalty.mask]
+        ratio = given.l1_ratio.values[i & given.l1_ratio.mask]
+        if (header.width != width) | (header.penalty != penalty) | (header.l1_ratio != ratio):
+            fault = _admit(call, state, width, penalty, ratio, given)
+            if fault != DONE:
+                return Staged(fault, i, 0, 0)
+        finite = abs(targets[i - start]) <= _LARGEST
+        for j in range(0, PAIRED, LANES):
+            if j <= width:
+                items, end = typed(x.items.data, np.float64), width - 1 if plain_x else 0
+                values = load_between(items, first + j - 1, 1 - j, end - j)
+                finite &= within(values, largest)
+                store(row, j, values)
+                store(low, j, zero)
+        if not plain_x:
+            _read(x.items, first, length, at(row, 1), at(low, 1))
+            for j in range(1, width - 1):
+                finite &= abs(row[j]) <= _LARGEST
+        row[0], row[width - 1], low[width - 1] = 1.0, targets[i - start], target_lows[i - start]
+        if finite:
+            stage.states[count] = state
+            count += 1
+        elif _infinite_place(row, width):
+            call.first, call.second = _infinite_place(row, width), length
+            return Staged(layout.INFINITE, i, 0, 0)
+    return Staged(DONE, stop, count, width)
+
+
+@routine
+def _shift_staged(stage: Stage, start: int, count: int, width: int) -> int:
+    """Shift rows from `start`. Returns the first later one that needs a new shift."""
+    for i in range(start, count):
+        cell, row = _cell_of(stage.states[i], width), at(stage.rows, i * PAIRED)
+        if not suits_shift(cell, row):
+            if i > start and not math.isnan(cell.shift[1]):
+                return i
+            renew_shift(cell, row, True)
+        record_at(stage.states[i], HEADER).kept += 1
+        shift_row(cell, row, at(stage.lows, i * PAIRED), False, 1.0)
+    return count
+
+
+@routine
+def _add_staged(stage: Stage, count: int, width: int, later: Pointer, last: int) -> None:
+    """later[…last] are the states of the rows that follow."""
+    start, end = ZERO, _used_bytes(width) // 8 - 1
+    while start < count:
+        stop = _shift_staged(stage, start, count, width)
+        for i in range(start, stop):
+            coming = later[min(i, last)]
+            for word in (ZERO, 8 * ONE, end):  # `add_products` fetches what lies between
+                prefetch(typed(coming, np.int64), word)
+            row, low = at(stage.rows, i * PAIRED), at(stage.lows, i * PAIRED)
+            add_products(_cell_of(stage.states[i], width), row, low, _cell_of(coming, width))
+        start = stop
 
 
 def update(address: int, chunk: int, state_list: int) -> int:
@@ -243,48 +331,22 @@ def update(address: int, chunk: int, state_list: int) -> int:
     x_kind = _kind_of(items, storages)
     if x_kind.storage <= layout.NOT_A_NUMBER:
         return layout.BAD_FEATURES
+    zero = on_stack(1)
+    zero[0] = 0.0
+    penalty, ratio = _setting(chunk, 2 * ONE, zero), _setting(chunk, 3 * ONE, zero)
+    if penalty.has_nulls or ratio.has_nulls:
+        call.first, call.second = np.nan if penalty.has_nulls else 0.0, np.nan
+        return layout.BAD_SETTING
     x = Lists(_view(items, x_kind), typed(entries, np.int64), outer.length, validity_of(features))
-    y, rows, lows = _view(target, y_kind), on_stack(_STAGED), on_stack(_STAGED)
-    lengths = typed(on_stack(_ROWS), np.int64)
-    penalties, ratios = on_stack(_ROWS), on_stack(_ROWS)
-    for start in range(0, size, _ROWS):
-        count = min(_ROWS, size - start)
-        _stage(x, y, start, count, lengths, rows, lows)
-        _read_setting(chunk, 2 * ONE, start, count, penalties)
-        _read_setting(chunk, 3 * ONE, start, count, ratios)
-        for i in range(count):
-            state, width, penalty, ratio = (
-                states[start + i],
-                lengths[i] + 2,
-                penalties[i],
-                ratios[i],
-            )
-            header, row, low = record_at(state, HEADER), at(rows, i * PAIRED), at(lows, i * PAIRED)
-            if not (0 <= penalty < np.inf and 0 <= ratio <= 1):
-                call.first, call.second = penalty, ratio
-                return layout.BAD_SETTING
-            if lengths[i] < 0:
-                continue
-            if not 0 < lengths[i] <= MOST_FEATURES:
-                call.first = lengths[i]
-                return layout.BAD_LENGTH
-            if header.width == 0:
-                _start(state, width, penalty, ratio, x_kind, y_kind)
-            elif header.width != width or header.penalty != penalty or header.l1_ratio != ratio:
-                return _disagreement(call, header, width, penalty, ratio)
-            if not _is_finite(row):
-                if _infinite_place(row):
-                    call.first, call.second = _infinite_place(row), lengths[i]
-                    return layout.INFINITE
-                continue
-            cell, coming = _cell_of(state, width), states[min(start + i + AHEAD, size - 1)]
-            for word in range(0, _HEADER_BYTES // 8 + padded(width), 8):
-                prefetch(typed(coming, np.int64), word)
-            if not suits_shift(cell, row):
-                renew_shift(cell, row, True)
-            header.kept += 1
-            shift_row(cell, row, low, False, 1.0)
-            add_products(cell, row, low, _cell_of(coming, width))
+    given = Given(x, _view(target, y_kind), x_kind, y_kind, penalty, ratio, states)
+    stage = Stage(on_stack(_STAGED), on_stack(_STAGED), typed(on_stack(_ROWS), np.int64))
+    start = ZERO
+    while start < size:
+        fault, start, count, width = _stage(call, given, start, min(start + _ROWS, size), stage)
+        if fault != DONE:
+            return fault
+        following = min(start, size - 1)
+        _add_staged(stage, count, width, at(states, following), size - 1 - following)
     return DONE
 
 
