@@ -98,7 +98,7 @@ def as_structs(models: Models) -> pa.StructArray:
         "coefficients": _lists(models.coefficients, models.failed),
         "n_obs": tables.column("n_obs", models.n_obs),
         "r2": tables.column("r2", models.r2),
-        "status": tables.text(tables._STATUSES, models.status),
+        "status": pa.array(tables._STATUSES).take(models.status),
     }
     if models.std_errors is not None:
         fields["std_errors"] = _lists(models.std_errors, models.failed)

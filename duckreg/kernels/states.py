@@ -12,7 +12,7 @@ from numba.extending import register_jitable
 
 from duckreg.kernels import state_layout as layout
 from duckreg.kernels.accumulate import KEPT, Cells
-from duckreg.kernels.arrow import FLOAT64, INT64, View, read_column
+from duckreg.kernels.arrow import FLOAT64, INT64, NULL, View, read_column
 from duckreg.kernels.double_double import packed
 from duckreg.kernels.jit import ONE, ZERO, Pointer, kernel, routine
 from duckreg.kernels.scatter import (
@@ -322,6 +322,8 @@ def update(address: int, chunk: int, state_list: int) -> int:
     y_kind, outer = _kind_of(target, storages), _kind_of(features, storages)
     if y_kind.storage <= layout.NOT_A_NUMBER:
         return layout.BAD_TARGET
+    if outer.storage == NULL:
+        return DONE
     if outer.storage == layout.LIST:
         items, entries = _list_items(features), data_of(features)
     elif outer.storage == layout.ARRAY:

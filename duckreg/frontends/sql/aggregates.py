@@ -38,12 +38,13 @@ AGGREGATES = (
 def stand_in(aggregate: Aggregate) -> str:
     """For a database without the native functions: a macro that says why, as soon as it is bound.
 
-    It holds an aggregate, or DuckDB would complain about an OVER clause instead.
+    It holds an aggregate, or DuckDB would complain about an OVER clause instead. The message is a
+    parameter, or creating the macro would raise it.
     """
     message = (
         f"{aggregate.name} is not available, because this database was opened before duckreg was "
         f"imported. Import duckreg first, or use {aggregate.function}_fit with by."
     )
-    parameters = ", ".join(("y", "xs", *aggregate.settings))
-    refusal = f"any_value((FROM query(error({literal(message)}))))"
+    parameters = ", ".join(("y", "xs", *aggregate.settings, f"message := {literal(message)}"))
+    refusal = "any_value((FROM query(error(message))))"
     return f"CREATE OR REPLACE TEMP MACRO {aggregate.name}({parameters}) AS {refusal}"

@@ -127,7 +127,8 @@ def _without_rows(aggregate: Aggregate, count: int) -> pa.Array:
 def _alike(headers: np.ndarray) -> Iterator[np.ndarray]:
     """The places of states that can be solved together. Most often that is all."""
     left = np.arange(len(headers))
-    widths, ratios = headers["width"] * (headers["kept"] > 0), headers["l1_ratio"]
+    # A state that has had no row holds nothing else that is defined.
+    widths, ratios = (np.where(headers["kept"], headers[name], 0) for name in ("width", "l1_ratio"))
     while len(left):
         same = (widths[left] == widths[left[0]]) & (ratios[left] == ratios[left[0]])
         yield left[same]
