@@ -201,7 +201,7 @@ def summary(designs: Designs, request: Request, sandwich: Sandwich | None = None
     for groups in _groups(designs, sandwich):
         design = designs.design(groups, request.options.intercept)
         solved = least_squares(design)
-        if not request.options.by:
+        if not designs.layout.by:
             tables.refuse_failure(solved.fit.failure, design, request)
         rows, rank, rss = design.rows, solved.rank, solved.fit.rss[:, 0]
         freedom, slopes = rows - rank, rank - design.intercept

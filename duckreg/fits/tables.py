@@ -116,7 +116,7 @@ def model_table(
 ) -> pl.DataFrame:
     fit.failure[design.rows == 0] = NO_ROWS
     excused = request.has_default_grid and (fit.failure == OK).any(1).all()
-    if not request.options.by and fit.failure.any() and not excused:
+    if not designs.layout.by and fit.failure.any() and not excused:
         refuse_failure(fit.failure, design, request)
     count, steps, terms = fit.coefficients.shape
     shown = np.concatenate([np.full((count, 1), design.intercept), design.present], 1)
