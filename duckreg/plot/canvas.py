@@ -8,6 +8,7 @@ import numpy as np
 from duckreg.errors import DuckregError, import_extra
 
 GREY, DARK = "0.6", "0.2"
+RAW = "estimate, in each term's own units (sizes may not compare)"
 
 # For every text that holds a `label`, whatever the user's rcParams say: LaTeX would run a name.
 LITERAL = {"usetex": False, "parse_math": True}

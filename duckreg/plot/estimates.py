@@ -56,7 +56,7 @@ def coefficients(
     ax.grid(axis="y", color="0.93")
     if 0 < numbers < len(shown):
         ax.axhline(numbers - 0.5, color=canvas.GREY, linewidth=0.8, linestyle=":")
-    ax.set_xlabel(measure if scaled else "estimate, in each term's own units")
+    ax.set_xlabel(measure if scaled else canvas.RAW)
     _write_estimates(ax, shown)
     part = f"{len(shown):,} of {len(terms):,} terms" if len(shown) < len(terms) else ""
     canvas.title(ax, [part, order])
@@ -116,7 +116,10 @@ def _draw_intervals(ax: Any, drawn: pl.DataFrame, places: np.ndarray, dense: boo
     ax.axvline(0, color=canvas.GREY, linewidth=0.8)
     if not np.isnan(low).all():
         ax.hlines(places, low, high, **({"linewidth": 0.6, "alpha": 0.3} if dense else {}))
-    ax.plot(estimates, places, "o", markersize=2 if dense else 4, color="C0")
+    # A hollow dot lacks the interval that others have, and must not pass for a precise one.
+    hollow = np.isnan(low) & ~np.isnan(low).all()
+    faces = np.where(hollow, "white", "C0")
+    ax.scatter(estimates, places, s=4 if dense else 16, c=faces, edgecolors="C0", zorder=2)
 
 
 def _write_estimates(ax: Any, shown: pl.DataFrame) -> None:
@@ -153,10 +156,9 @@ def groups(fit: Any, term: str, ax: Any = None, *, sort: bool = True) -> Any:
     comparable = _with_commonest_reference(estimated, model)
     ordered = comparable.sort("estimate", maintain_order=True) if sort else comparable
     places = _thinned(ordered["estimate"].to_numpy())
-    named = canvas.evenly(len(ordered), _MOST_NAMED_GROUPS)
     dense = len(ordered) > _MOST_NAMED_GROUPS
-    if dense:
-        named = places[canvas.evenly(len(places), _MOST_NAMED_GROUPS // 2)]
+    named = canvas.evenly(len(ordered), _MOST_NAMED_GROUPS // 2) if dense else places
+    places = np.union1d(places, named)
 
     ax = canvas.axes_of_rows(ax, min(len(ordered), 25) if dense else len(ordered))
     _draw_intervals(ax, ordered[places], places, dense)
@@ -171,8 +173,8 @@ def groups(fit: Any, term: str, ax: Any = None, *, sort: bool = True) -> Any:
     notes = {
         "groups, of which some are named": len(ordered) * dense,
         "are drawn, the extremes among them": len(places) * (len(places) < len(ordered)),
-        "left out with no estimate": model["group"].n_unique() - len(estimated),
-        "left out with another reference level": len(estimated) - len(comparable),
+        "without an estimate left out": model["group"].n_unique() - len(estimated),
+        "with another reference level left out": len(estimated) - len(comparable),
     }
     canvas.title(ax, (f"{count:,} {what}" for what, count in notes.items() if count))
     return ax

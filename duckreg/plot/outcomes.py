@@ -79,7 +79,8 @@ def _numbers(column: pl.Series) -> np.ndarray:
 
 def _events(column: pl.Series, event: str | None) -> tuple[np.ndarray, str]:
     """1 where a text target is the event, which is by default the later of its two levels."""
-    levels = column.drop_nulls().unique().sort().cast(pl.String).to_list()
+    values = column.alias("")  # Polars reads a name like ^a.*$ as a pattern
+    levels = values.drop_nulls().unique().sort().cast(pl.String).to_list()
     if len(levels) > 2:
         raise DuckregError(
             f"A text target must have two levels, but {column.name!r} has {listing(levels)}."
@@ -91,4 +92,4 @@ def _events(column: pl.Series, event: str | None) -> tuple[np.ndarray, str]:
     event = levels[1] if event is None else event
     if not isinstance(event, str) or (len(levels) == 2 and event not in levels):
         raise DuckregError(f"event must be one of {listing(levels)}, but got {event!r}.")
-    return _numbers(column.cast(pl.String) == event), event
+    return _numbers(values.cast(pl.String) == event), event

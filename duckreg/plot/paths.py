@@ -67,7 +67,7 @@ def path(
     ]
     ax = canvas.axes(ax, width=9.0)
     _draw_curves(ax, curves, found["term"].head(count), order)
-    _penalty_axis(ax, "estimate, in each term's own units" if raw else measure)
+    _penalty_axis(ax, canvas.RAW if raw else measure)
     return ax
 
 
@@ -81,7 +81,7 @@ def _by_entry(lines: pl.DataFrame, count: int) -> tuple[pl.DataFrame, str]:
         leads.append(sizes[entry] / sizes[entry : entry + 2].max())
     if entries.count(0) > min(count, len(lines) - 1):  # as in ridge, where none is ever 0
         return lines, "not ranked:\npass source to rank them"
-    return lines[np.lexsort((-np.round(leads, 6), entries))], "in order of entry"
+    return lines[np.lexsort((-np.round(leads, 6), np.array(entries)))], "in order of entry"
 
 
 def _draw_curves(ax: Any, curves: list[np.ndarray], names: pl.Series, order: str) -> None:

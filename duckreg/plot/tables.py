@@ -1,7 +1,7 @@
 """Read the table that a plot was given, and refuse one that it cannot show."""
 
 from collections.abc import Sequence
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any
 
 import polars as pl
@@ -14,11 +14,13 @@ _MOST_ROWS = 1000
 _OPTIONAL = (
     "std_error", "conf_low", "conf_high", "status", "feature", "level", "step", "definition",
 )  # fmt: skip
+_FOR_PREDICTING = ("fill", "penalty", "response")
 
 
 def require_count(name: str, value: Any, most: int) -> None:
     if isinstance(value, bool) or not isinstance(value, Integral) or not 1 <= int(value) <= most:
-        raise DuckregError(f"{name} must be a whole number from 1 to {most:,}, but got {value!r}.")
+        shown = value if isinstance(value, Real) else type(value).__name__
+        raise DuckregError(f"{name} must be a whole number from 1 to {most:,}, but got {shown}.")
 
 
 def row_count(top: Any, available: int) -> int:
@@ -60,17 +62,15 @@ def collect(source: Any, names: Sequence[str]) -> pl.DataFrame:
 
 
 def read(result: Any, needed: Sequence[str], made_by: str) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """The keys, which are the columns before the first that is `needed`, and the rest."""
+    """The keys, which are the columns before the first that is `needed`, and what plots use."""
     table = open_table(result).collect()
     require_columns(table.columns, needed, made_by)
     if table.is_empty():
         raise DuckregError("There are no rows to plot.")
-    columns = table.get_columns()
-    own = {*needed, *_OPTIONAL}
-    keys = [c for c in columns[: table.get_column_index(needed[0])] if c.name not in own]
-    taken = {key.name for key in keys}
-    rest = [_typed(c) if c.name in own else c for c in columns if c.name not in taken]
-    return pl.DataFrame(keys), pl.DataFrame(rest)
+    columns, first = table.get_columns(), table.get_column_index(needed[0])
+    keys = [column for column in columns[:first] if column.name not in needed]
+    used = {*needed, *_OPTIONAL, *_FOR_PREDICTING} - {key.name for key in keys}
+    return pl.DataFrame(keys), pl.DataFrame([_typed(c) for c in columns if c.name in used])
 
 
 def _typed(column: pl.Series) -> pl.Series:
