@@ -8,6 +8,7 @@ import polars as pl
 
 from duckreg.errors import DuckregError, listing
 from duckreg.request.results import sql_type
+from duckreg.terms.expressions import quoted
 
 _MOST_ROWS = 1000
 
@@ -138,6 +139,6 @@ def estimated_terms(table: pl.DataFrame) -> pl.DataFrame:
 
 def is_target(key: pl.Series, table: pl.DataFrame) -> bool:
     """Whether the key is the one that a list of targets adds, and not a column of `by`."""
-    if key.name != "target" or "response" not in table.columns:
+    if key.name != "target" or key.dtype != pl.String or "response" not in table.columns:
         return False
-    return bool(key[0] == table["response"][0]) if key.dtype == pl.String else False
+    return key[0] is not None and table["response"][0] in (key[0], quoted(key[0]))
