@@ -290,6 +290,9 @@ def test_importance():
     ax = rendered(plot.importance(table))
     assert names(ax) == list("cab") and [bar.get_width() for bar in ax.patches] == [7, 1, -0.5]
     assert names(plot.importance(table, top=1)) == ["c"]
+    frame = messy(0).drop("g", "w")
+    table = frame.regreg.importance("y", frame.regreg.ols("y"))
+    assert [bar.get_width() for bar in plot.importance(table).patches] == table["importance"].to_list()  # fmt: skip
 
 
 def test_correlation_of_many_long_names():
@@ -381,20 +384,61 @@ def test_calibration_of_counts_and_of_a_named_event():
 # other kinds of model
 
 
-def test_a_path_of_a_family_has_a_deviance():
-    path = frame_of(*problem(0)).regreg.lasso_path("y", folds=3, n_penalties=5)
-    ax = plot.cv(path.rename({"cv_mse": "cv_deviance"}))
+@pytest.mark.parametrize("missing", ["drop", "impute"])
+def test_a_source_scales_formula_terms(missing):
+    frame = messy(0, gaps=0).with_columns(a=pl.col("a").abs(), b=messy(0)["b"])
+    fit = frame.regreg.ridge("y ~ log(a) + c:b + c:C(g) + offset(w)", 1, missing=missing)
+    rows = frame.drop_nulls() if missing == "drop" else frame
+    b = rows["b"].fill_null(rows["b"].mean())
+    columns = {"log(a)": rows["a"].log()}
+    for level in "nesw":
+        columns[f"c={level}:b"] = b * (rows["c"] == level)
+        columns |= {f"c={level}:g={g}": (rows["c"] == level) & (rows["g"] == g) for g in range(3)}
+    expected = {name: estimate_of(fit)[name] * deviation(own) for name, own in columns.items()}
+    assert drawn(plot.coefficients(fit, source=frame)) == pytest.approx(expected)
+
+
+def test_several_targets():
+    frame = messy(0, gaps=0).select("a", "b", "g", pl.col("y").alias("net y"), target="w")
+    fit = frame.drop("g").regreg.ols(["net y", "target"])
+    with pytest.raises(duckreg.DuckregError, match="one value of 'target'"):
+        plot.coefficients(fit)
+    with pytest.raises(duckreg.DuckregError, match="one value of 'target'"):
+        plot.groups(frame.regreg.ols(["net y", "target"], by="g"), "a")
+    alone = frame.regreg.ols("net y", features=["a", "b"])
+    ax = plot.coefficients(fit.filter(target="net y"), source=frame)
+    assert drawn(ax) == pytest.approx({n: estimate_of(alone)[n] * deviation(frame[n]) for n in "ab"})  # fmt: skip
+    assert drawn(plot.groups(fit, "a"))["net y"] == pytest.approx(estimate_of(alone)["a"])
+    errors = points(plot.residuals(frame.regreg.predict(fit), "net y"))[:, 1]
+    assert_allclose(errors, frame["net y"] - frame.regreg.predict(alone)["prediction"])
+
+
+def test_a_logistic_model_is_drawn_in_log_odds():
+    x, y = problem(0, rows=200, features=3, scale=1)
+    won = y + np.random.default_rng(1).normal(size=200) > np.median(y)
+    frame, expected = frame_of(x, np.where(won, "yes", "no")), sm.Logit(won, sm.add_constant(x)).fit(disp=0)  # fmt: skip
+    fit = frame.regreg.logistic("y")
+    for source, values in ((None, expected.tvalues[1:]), (frame, expected.params[1:] * [*map(deviation, x.T)])):  # fmt: skip
+        found = drawn(plot.coefficients(fit, source=source))
+        assert_allclose([found[f"x{j}"] for j in range(3)], values, rtol=1e-6)
+    order = np.argsort(expected.predict())
+    means = [own[order].reshape(10, 20).mean(1) for own in (expected.predict(), won)]
+    assert_allclose(plot.calibration(frame.regreg.predict(fit), "y").lines[1].get_xydata().T, means, rtol=1e-6)  # fmt: skip
+
+    path = frame.regreg.lasso_path("y", family="binomial", folds=3, n_penalties=5)
+    ax = plot.cv(path)
     assert "deviance" in ax.get_ylabel()
-    assert_allclose(ax.lines[0].get_ydata(), path.filter(term="x0")["cv_mse"])
+    assert_allclose(ax.lines[0].get_ydata(), path.filter(term="x0")["cv_deviance"])
 
 
-def test_absorbed_effects_are_left_out():
+@pytest.mark.parametrize("effects", [False, True])
+def test_absorbed_effects_are_left_out(effects):
     frame = messy(0, gaps=0).drop("g", "w")
-    status = pl.when(feature="c").then(pl.lit("absorbed")).otherwise("status")
-    fit = frame.regreg.ols("y").with_columns(status=status)
-    path = frame.regreg.lasso_path("y", n_penalties=4).with_columns(status=status)
-    for source in (None, frame.drop("c")):
-        assert names(plot.coefficients(fit, source=source)) == ["a", "b"]
+    fit = frame.regreg.ols("y", absorb="c", effects=effects)
+    path = frame.regreg.lasso_path("y", absorb="c", effects=effects, n_penalties=4)
+    for source in (None, frame):
+        dummies = drawn(plot.coefficients(frame.regreg.ols("y"), source=source))
+        assert drawn(plot.coefficients(fit, source=source)) == pytest.approx({n: dummies[n] for n in "ab"})  # fmt: skip
         assert sorted(names(plot.path(path, source=source))) == ["a", "b"]
 
 
