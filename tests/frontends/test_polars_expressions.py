@@ -405,3 +405,26 @@ def test_the_annotations_follow_the_catalogue():
     options = {name for model in models for name in FUNCTIONS[model].optional}
     named = {"features", "penalty", "by", "weights", "confidence", "covariance", "effects"}
     assert set(polars_expressions.FitOptions.__annotations__) == options - named
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"model": "logistic"},
+        {"model": "poisson", "offset": "w"},
+        {"model": "lasso", "penalty": 0.01, "family": "binomial"},
+        {"absorb": "c"},
+        {"offset": "w"},
+    ],
+    ids=str,
+)
+def test_families_offsets_and_absorbed_effects(options):
+    noise = np.random.default_rng(1).normal(0, 8, 300)
+    frame = messy(0).with_columns(y=(pl.col("y") + noise > 11).cast(pl.Int8))
+    listed = {"effects": True} if "absorb" in options else {}
+    expected = frame.regreg.predict(table_by_g(frame, ["a", "b"], options | listed))["prediction"]
+    assert_allclose(frame.select(Y.fitted("a", "b", **options).over("g"))["y"], expected)
+    models = frame.group_by("g").agg(Y.coefficients("a", "b", **options)).sort("g").unnest("y")
+    slopes = table_by_g(frame, ["a", "b"], options).drop_nulls("feature")["estimate"]
+    assert_allclose(models["coefficients"].explode(), slopes)
+    assert expected.count() > 200

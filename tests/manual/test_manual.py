@@ -89,7 +89,7 @@ def public_callables():
         found += [
             value
             for value in members
-            if owner is not duckreg.plot or value.__module__ == owner.__name__
+            if owner is not duckreg.plot or value.__module__.startswith(owner.__name__)
         ]
     return found
 
