@@ -173,7 +173,7 @@ def minimise(loss: Loss, penalty: Penalty, start: Tensor, heartbeat: Callable[[]
     w, earlier, descent = start, start, descent_at(loss, penalty, start)
     scales = inverse_lengths(loss, penalty)
     stuck = retrying = torch.zeros_like(start[:, :1], dtype=torch.bool)
-    entering = torch.zeros_like(start, dtype=torch.bool)
+    entering, point = torch.zeros_like(start, dtype=torch.bool), None
     for iteration in range(200 + 10 * loss.terms):
         heartbeat()
         if iteration % _PATIENCE == _PATIENCE - 1:
@@ -181,9 +181,10 @@ def minimise(loss: Loss, penalty: Penalty, start: Tensor, heartbeat: Callable[[]
                 penalty, earlier, descent_at(loss, penalty, earlier), w, descent
             )
             stuck, earlier = stuck | ~(gain > ROUNDING * loss.reach(w[:, None]) ** 2), w
-        point = Point(loss, penalty, w, descent)
-        misfit, excess, resolution = point.faults(*scales)
-        worst = excess.amax(-1, keepdim=True)
+        if point is None or point.w is not w:
+            point = Point(loss, penalty, w, descent)
+            misfit, excess, resolution = point.faults(*scales)
+            worst = excess.amax(-1, keepdim=True)
         moving = ((misfit > resolution) | (worst > 4 * resolution)) & ~stuck
         count = int(moving.sum())
         if count == 0:
@@ -204,7 +205,8 @@ def minimise(loss: Loss, penalty: Penalty, start: Tensor, heartbeat: Callable[[]
             continue
         # Groups come in once those inside are nearly settled, and at a new penalty.
         ready = moving if iteration == 0 else moving & (2 * misfit <= worst)
-        entering = torch.where(retrying, entering, entrants(point, excess, resolution) & ready)
+        if not retrying.all():
+            entering = torch.where(retrying, entering, entrants(point, excess, resolution) & ready)
         step = point.newton_step(point.inside | entering, point.residual)
         rate = penalty.total(step * point.direction)
         # A group that would enter backwards sits this round out, and the step is found again.

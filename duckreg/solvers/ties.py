@@ -43,9 +43,11 @@ def shorten(loss: Loss, penalty: Penalty, w: Tensor, heartbeat: Callable[[], Non
 
     tied = torch.stack([_tied(point(k)) for k in range(w.shape[1])], 1)
     ever = tied.any(1)
-    if not ever.all():
-        index = leading(ever)
-        if exceeds(masked(loss.block(index), ever.gather(1, index)), REGULAR).all():
+    index = leading(ever)
+    # The terms that are ever tied may be independent, which is worth a try unless nearly all are.
+    if index.shape[1] < 0.9 * loss.terms:
+        block = masked(loss.block(index), ever.gather(1, index))
+        if exceeds(block, REGULAR).all():
             return
     space = None
     # A group's terms move only together, which the null space of single terms does not tell.
