@@ -167,6 +167,7 @@ def _minimise_apart(
 
 def minimise(loss: Loss, penalty: Penalty, start: Tensor, heartbeat: Callable[[], None]) -> Tensor:
     """Coefficients [B, P] that meet the optimality conditions, or the best that were reached."""
+    start = penalty.feasible(start)
     answer, problems = None, torch.arange(len(start), device=start.device)
     if len(start) > 1 and _updates_factor(loss, penalty, start != 0, _UPDATED_APART):
         return _minimise_apart(loss, penalty, start, heartbeat)
