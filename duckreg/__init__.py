@@ -10,7 +10,7 @@ from duckreg import plot
 from duckreg.errors import DuckregError
 from duckreg.frontends.jupysql import jupysql
 from duckreg.frontends.polars_namespaces import regreg
-from duckreg.frontends.python.api import devices, to_sql
+from duckreg.frontends.python.api import devices, predict_partitions, to_polars, to_sql
 from duckreg.frontends.python.functions import (
     corr_matrix,
     cov_matrix,
@@ -45,8 +45,9 @@ __all__ = [
     "DuckregError", "Moments", "corr_matrix", "cov_matrix", "devices", "elastic_net",
     "elastic_net_cv", "elastic_net_path", "group_lasso", "group_lasso_cv", "group_lasso_path",
     "importance", "jupysql", "lasso", "lasso_cv", "lasso_path", "logistic", "moments", "ols",
-    "ols_summary", "plot", "poisson", "predict", "register", "regreg", "ridge", "ridge_cv",
-    "ridge_path", "rolling", "score", "to_sql", "vif", "wald_test",
+    "ols_summary", "plot", "poisson", "predict", "predict_partitions", "register", "regreg",
+    "ridge", "ridge_cv", "ridge_path", "rolling", "score", "to_polars", "to_sql",
+    "vif", "wald_test",
 ]  # fmt: skip
 
 extension.install()

@@ -1,7 +1,7 @@
 """The interface that every front end drives: `update` or `merge` with rows, then `finish`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,6 +10,8 @@ import pyarrow as pa
 from duckreg.columns.batches import RowStore
 from duckreg.columns.names import Names, needed_columns, resolve
 from duckreg.columns.types import Column
+from duckreg.models.outcomes import Outcome
+from duckreg.models.predict import Outputs
 from duckreg.models.stored import StoredModel
 from duckreg.request.parse import Request
 from duckreg.runtime import Runtime
@@ -22,12 +24,13 @@ class Task:
 
     request: Request
     reads: list[str]
-    keys: list[str]  # columns that the result copies from the source, or else from the model
+    keys: list[str]  # columns that the result copies from the source
     model: StoredModel | None = None
-    inputs: dict[str, str] = field(
-        default_factory=dict
-    )  # the source's name for each of the model's
+    # The source's name for each of the model's columns.
+    inputs: dict[str, str] = field(default_factory=dict)
     resident: bool = False  # the caller holds all the rows in memory anyway
+    outputs: Outputs | None = None  # what `predict` adds
+    outcomes: Sequence[Outcome] = ()  # what the model is judged against
 
 
 class Job(ABC):

@@ -1,82 +1,122 @@
 """`score`: a stored model's errors on rows that have both a target and a prediction."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
+import polars as pl
+from scipy import special
 
-from duckreg.columns.numbers import Doubles
-from duckreg.columns.requirements import require_number
-from duckreg.columns.types import Column
-from duckreg.fits.tables import column, ratio
-from duckreg.models.predict import Predictor
-from duckreg.models.stored import StoredModel
-from duckreg.runtime import Runtime
+from duckreg.fits.families import Family
+from duckreg.fits.tables import ratio
+from duckreg.limits import require_memory
 
+# What is summed. The target is summed about one of its own values, so a constant has no spread.
+_ROWS, _TOTAL, _SQUARES, _SQUARED_ERRORS, _ABSOLUTE_ERRORS, _DEVIANCE, _SATURATED = range(7)
 
-class Tally(NamedTuple):
-    """By model. The target is summed about one of its own values, so a constant has no spread."""
-
-    shift: np.ndarray
-    rows: np.ndarray
-    total: np.ndarray
-    squares: np.ndarray
-    squared_errors: np.ndarray
-    absolute_errors: np.ndarray
+# A ranked row, with the room that sorting it takes.
+_RANKED_BYTES = 48
 
 
-class Scorer:
-    def __init__(
-        self,
-        model: StoredModel,
-        predictor: Predictor,
-        target: str,
-        columns: Mapping[str, Column],
-        runtime: Runtime,
-    ) -> None:
-        require_number(columns[target], "target")
-        self._predictor, self._runtime = predictor, runtime
-        self._target = Doubles(columns[target], runtime)
-        self.tally = Tally(np.full(model.count, np.nan), *np.zeros((5, model.count)))
+class Ranked(NamedTuple):
+    """Rows that are kept for the area under the ROC curve."""
 
-    def update(self, batch: pa.RecordBatch) -> None:
-        predictions, groups = self._predictor.predict(batch)
-        actual = self._target.read(batch)
-        errors = actual - predictions
-        scored = ~np.isnan(errors)
-        errors, actual = errors[scored], actual[scored]
-        groups = groups[scored] if len(groups) else np.zeros(len(errors), np.int64)
-        shift, *all_sums = self.tally
-        unset = np.isnan(shift)[groups]
-        shift[groups[unset]] = actual[unset]
-        actual -= shift[groups]
-        for sums, values in zip(
-            all_sums, (None, actual, actual**2, errors**2, np.abs(errors)), strict=True
-        ):
-            sums += np.bincount(groups, values, len(sums))
-        self._runtime.progress.advance(batch.num_rows)
+    cells: np.ndarray
+    scores: np.ndarray
+    events: np.ndarray
 
-    def merge(self, other: Tally) -> None:
-        ours = self.tally
-        shift = np.where(np.isnan(ours.shift), other.shift, ours.shift)
-        move = np.nan_to_num(other.shift - shift)
-        total = other.total + other.rows * move
-        self.tally = Tally(
-            shift,
-            ours.rows + other.rows,
-            ours.total + total,
-            ours.squares + other.squares + move * (other.total + total),
-            ours.squared_errors + other.squared_errors,
-            ours.absolute_errors + other.absolute_errors,
-        )
 
-    def measures(self, models: np.ndarray) -> dict[str, pa.Array]:
-        _, rows, total, squares, rss, absolute = (sums[models] for sums in self.tally)
+class Tally:
+    """One variant's errors by cell: a group of the model's, in one slice of the source."""
+
+    def __init__(self, family: Family | None) -> None:
+        self._family = family
+        self._shift, self._sums = np.empty(0), np.zeros((7, 0))
+        self._ranked: list[Ranked] = []
+        self.ranked_rows = 0
+
+    def grow(self, cells: int) -> None:
+        if (more := cells - len(self._shift)) > 0:
+            more = max(more, len(self._shift) // 2)
+            self._shift = np.append(self._shift, np.full(more, np.nan))
+            self._sums = np.pad(self._sums, ((0, 0), (0, more)))
+
+    def add(self, cells: np.ndarray, actual: np.ndarray, scores: np.ndarray) -> None:
+        family, scored = self._family, ~(np.isnan(actual) | np.isnan(scores))
+        if not scored.all():
+            cells, actual, scores = cells[scored], actual[scored], scores[scored]
+        errors = actual - (scores if family is None else family.mean(scores))
+        unset = np.isnan(self._shift[cells])
+        self._shift[cells[unset]] = actual[unset]
+        moved = actual - self._shift[cells]
+        with np.errstate(over="ignore"):
+            summed = [None, moved, moved**2, errors**2, np.abs(errors)]
+        if family is not None:
+            summed += [family.deviance(actual, scores), special.xlogy(actual, actual)]
+        for sums, values in zip(self._sums, summed, strict=False):
+            sums += np.bincount(cells, values, len(sums))
+        if family is not None and family.name == "binomial":
+            self._keep(Ranked(cells.astype(np.int32), scores, actual == 1))
+
+    def _keep(self, rows: Ranked) -> None:
+        self._ranked.append(rows)
+        self.ranked_rows += len(rows.cells)
+
+    def merge(self, other: "Tally", cells: np.ndarray) -> None:
+        """`cells` has our number for each of the other's."""
+        other.grow(len(cells))
+        theirs, their_shift = other._sums[:, : len(cells)].copy(), other._shift[: len(cells)]
+        shift = np.where(np.isnan(self._shift[cells]), their_shift, self._shift[cells])
+        move = np.nan_to_num(their_shift - shift)
+        total = theirs[_TOTAL] + theirs[_ROWS] * move
+        theirs[_SQUARES] += move * (theirs[_TOTAL] + total)
+        theirs[_TOTAL] = total
+        self._shift[cells] = shift
+        self._sums[:, cells] += theirs
+        for rows in other._ranked:
+            self._keep(rows._replace(cells=cells.astype(np.int32)[rows.cells]))
+
+    def measures(self, count: int) -> dict[str, np.ndarray]:
+        self.grow(count)
+        sums, family = self._sums[:, :count], self._family
+        rows, rss = sums[_ROWS], sums[_SQUARED_ERRORS]
+        spread = sums[_SQUARES] - ratio(sums[_TOTAL] ** 2, rows)
         measures = {
             "n_obs": rows,
-            "r2": 1 - ratio(rss, squares - ratio(total**2, rows)),
+            "r2": 1 - ratio(rss, spread),
             "rmse": np.sqrt(ratio(rss, rows)),
-            "mae": ratio(absolute, rows),
+            "mae": ratio(sums[_ABSOLUTE_ERRORS], rows),
         }
-        return {name: column(name, values) for name, values in measures.items()}
+        if family is None:
+            return measures
+        mean, binary = self._shift[:count] + ratio(sums[_TOTAL], rows), family.name == "binomial"
+        at_mean = special.xlogy(mean, mean) + (special.xlogy(1 - mean, 1 - mean) if binary else 0)
+        null = np.where(spread > 0, 2 * (sums[_SATURATED] - rows * at_mean), np.nan)
+        deviance = ratio(sums[_DEVIANCE], rows)
+        return measures | {
+            "r2": 1 - ratio(sums[_DEVIANCE], null),
+            "log_loss": deviance / 2 if binary else np.full(count, np.nan),
+            "auc": _areas(self._ranked, count),
+            "deviance": deviance,
+        }
+
+
+def require_room_to_rank(rows: int) -> None:
+    fix = "Score fewer rows, or fewer steps of a path."
+    require_memory(_RANKED_BYTES * rows, f"Ranking {rows:,} predictions for auc", fix)
+
+
+def _areas(parts: Sequence[Ranked], count: int) -> np.ndarray:
+    """By cell: the chance that an event outscores another row, with ties counting half."""
+    areas = np.full(count, np.nan)
+    if parts:
+        rows = pl.DataFrame(
+            dict(zip(Ranked._fields, map(np.concatenate, zip(*parts, strict=True)), strict=True))
+        )
+        events = pl.col("events").cast(pl.Float64)
+        sums = rows.group_by("cells").agg(
+            ranks=(pl.col("scores").rank() * events).sum(), yes=events.sum(), no=(1 - events).sum()
+        )
+        cells, ranks, yes, no = (column.to_numpy() for column in sums)
+        areas[cells] = ratio(ranks - yes * (yes + 1) / 2, yes * no)
+    return areas

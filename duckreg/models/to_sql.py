@@ -1,20 +1,26 @@
 """A stored model as one DuckDB expression that needs no duckreg."""
 
+import functools
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
 from duckreg.columns import matching
 from duckreg.columns.types import Kind
+from duckreg.models.exports import checked_parts, exported, not_finite
 from duckreg.models.stored import Category, Labels, StoredModel
 from duckreg.quoting import identifier, literal
+from duckreg.terms.expressions import OPERATORS, Expression, columns_of, fold
 
 # DuckDB refuses expressions nested 1,000 deep, and a + b + c… nests once per term.
 _TERMS_PER_BRACKET = 100
 
 # The number of the row's model, if there are keys.
 _MODEL = "__duckreg_model"
+
+# The row's level in each column of an interaction.
+_PLACES = "__duckreg_levels"
 
 
 def _double(value: float) -> str:
@@ -32,13 +38,29 @@ def _by_model(values: np.ndarray) -> str:
     return spelt[0] if len(set(spelt)) == 1 else f"({_list(spelt)}::DOUBLE[])[{_MODEL}]"
 
 
-def _number(name: str, unit: str | None, slopes: np.ndarray, fills: np.ndarray) -> str:
-    column = identifier(name)
+def _read(model: StoredModel, name: str) -> str:
+    column, unit = identifier(name), model.time_units.get(name)
     value = f"CAST({column} AS DOUBLE)" if unit is None else f"epoch({column})"
-    value = f"({value} / 86400)" if unit == Kind.DATE else value
-    if not np.isnan(fills).all():
-        value = f"coalesce(nullif({value}, 'NaN'), {_by_model(fills)})"
-    return f"{_by_model(slopes)} * {value}"
+    return f"({value} / 86400)" if unit == Kind.DATE else value
+
+
+def _number(model: StoredModel, expression: Expression) -> str:
+    """NaN or NULL for a gap."""
+    read = functools.partial(_read, model)
+
+    def computed(part: Expression) -> str:
+        return fold(part, read, _double, lambda name, own: OPERATORS[name].sql.format(*own))
+
+    if isinstance(expression, str):
+        return read(expression)
+    present = " AND ".join(f"NOT isnan({read(name)})" for name in columns_of(expression))
+    finite = " AND ".join(f"isfinite({computed(part)})" for part in checked_parts(expression))
+    refusal = f"error({literal(not_finite(expression))})"
+    return f"CASE WHEN {present} THEN if({finite}, {computed(expression)}, {refusal}) END"
+
+
+def _filled(value: str, fills: np.ndarray, choose: Callable[[np.ndarray], str]) -> str:
+    return value if np.isnan(fills).all() else f"coalesce(nullif({value}, 'NaN'), {choose(fills)})"
 
 
 def _matches(text: str, pattern: str) -> str:
@@ -114,13 +136,45 @@ def _place(name: str, known: Labels, missing: str) -> str:
     return "CASE " + "\n   ".join(branches) + " END"
 
 
-def _category(name: str, category: Category) -> str:
+def _level(name: str, known: Labels) -> str:
     column = identifier(name)
     is_nan = f"typeof({column}) IN ('FLOAT', 'DOUBLE') AND isnan(TRY_CAST({column} AS DOUBLE))"
-    place = _place(name, category.levels, f"{column} IS NULL OR {is_nan}")
-    effects = f"({_list(map(_double, category.effects.ravel()))}::DOUBLE[])"
-    count, size = category.effects.shape
-    return f"{effects}[{place}]" if count == 1 else f"{effects}[({_MODEL} - 1) * {size} + {place}]"
+    return _place(name, known, f"{column} IS NULL OR {is_nan}")
+
+
+def _let(name: str, value: str, body: str) -> str:
+    return f"list_transform([{value}], lambda {name}: {body})[1]"
+
+
+def _cell(model: StoredModel, category: Category) -> str:
+    """From 1, in the order of the category's effects."""
+    places = [_level(name, model.levels[name]) for name in category.columns]
+    if category.cells is None:
+        return places[0]
+    gaps = enumerate((len(model.levels[name]) + 1 for name in category.columns), 1)
+    is_gap, count = (
+        " OR ".join(f"{_PLACES}[{k}] = {gap}" for k, gap in gaps),
+        category.cells.shape[1],
+    )
+    found = f"list_position({_list((category.cells.T + 1).tolist())}, {_PLACES})"
+    return _let(
+        _PLACES, _list(places), f"coalesce({found}, if({is_gap}, {count + 1}, {count + 2}))"
+    )
+
+
+def _category(model: StoredModel, category: Category, variant: int) -> str:
+    cell = _cell(model, category)
+    if model.shape[1] > 1:
+        cell = f"({_MODEL} - 1) * {category.effects.shape[-1]} + {cell}"
+
+    def by_cell(values: np.ndarray) -> str:
+        return f"({_list(map(_double, values.ravel()))}::DOUBLE[])[{cell}]"
+
+    effect = by_cell(category.effects[variant])
+    if category.number is None or category.fills is None:
+        return effect
+    number = _filled(_number(model, category.number), category.fills[variant], by_cell)
+    return f"{effect} * {number}"
 
 
 def _sum(terms: list[str]) -> str:
@@ -130,15 +184,16 @@ def _sum(terms: list[str]) -> str:
     return "(" + "\n + ".join(terms) + ")"
 
 
-def _formula(model: StoredModel) -> str:
-    numbers = zip(model.numbers, model.slopes.T, model.fills.T, strict=True)
-    return _sum(
-        [
-            _by_model(model.intercepts),
-            *(_category(name, category) for name, category in model.categories.items()),
-            *(_number(name, model.time_units.get(name), *terms) for name, *terms in numbers),
-        ]
-    )
+def _prediction(model: StoredModel, variant: int) -> str:
+    terms = [_by_model(model.intercepts[variant])]
+    terms += (_category(model, category, variant) for category in model.categories)
+    numbers = zip(model.numbers, model.slopes[variant].T, model.fills[variant].T, strict=True)
+    for number, slopes, fills in numbers:
+        terms.append(f"{_by_model(slopes)} * {_filled(_number(model, number), fills, _by_model)}")
+    body = _sum(terms) if model.family is None else model.family.sql_mean.format(_sum(terms))
+    if model.keys is not None:
+        body = _let(_MODEL, _model_number(model), f"CASE WHEN {_MODEL} IS NOT NULL THEN {body} END")
+    return f"nullif({body}, 'NaN')"
 
 
 def _model_number(model: StoredModel) -> str:
@@ -151,10 +206,10 @@ def _model_number(model: StoredModel) -> str:
     return f"list_position({_list(own)}, {_list(places)})"
 
 
-def expression(model: StoredModel) -> str:
+def expression(model: StoredModel, target: str | None = None) -> str:
+    variants = exported(model, target)
     model.require_sql_names()
-    body = _formula(model)
-    if model.keys is not None:
-        chosen = f"lambda {_MODEL}: CASE WHEN {_MODEL} IS NOT NULL THEN {body} END"
-        body = f"list_transform([{_model_number(model)}], {chosen})[1]"
-    return f"nullif({body}, 'NaN')"
+    if isinstance(variants, int):
+        return _prediction(model, variants)
+    fields = (f"{identifier(name)} := {_prediction(model, v)}" for name, v in variants.items())
+    return "struct_pack(" + ",\n".join(fields) + ")"

@@ -61,6 +61,11 @@ class Function:
         return "categorical" in self.optional and "target" in self.required
 
     @property
+    def reads_a_model(self) -> bool:
+        """Whether its source is a model table."""
+        return "hypotheses" in self.required
+
+    @property
     def has_windows(self) -> bool:
         return "size" in self.required
 
@@ -147,13 +152,13 @@ _CATALOGUE = [
     ),
     Function(
         "predict", "linear_predict", "predict", "Add a model's prediction to each row.",
-        "The source's rows and columns, and the prediction", 'duckreg.ols(df, "y")',
+        "The source's rows and columns, and the predictions", 'duckreg.ols(df, "y")',
         ("model",), _words("output interval confidence targets"),
     ),
     Function(
         "score", "linear_score", "score", "Measure a model's errors on these rows.",
-        "A row per model", '"y", duckreg.ols(df, "y")',
-        ("target", "model"), ("by", "family"), results.SCORE, direct=True,
+        "A row per model, slice and step", '"y", duckreg.ols(df, "y")',
+        ("target", "model"), ("by",), results.SCORE, direct=True,
     ),
     Function(
         "importance", "linear_importance", "importance",

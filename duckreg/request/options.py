@@ -142,7 +142,7 @@ class Options:
         "Add a 'confidence' interval for the mean, or a 'prediction' one for a new row.",
     )
     hypotheses: tuple[str, ...] = _option(
-        (), values.names, "Linear equations in the model's terms, such as 'a = 2 * b'."
+        (), values.equations, "Linear equations in the model's terms, such as 'a = 2 * b'."
     )
     targets: tuple[str, ...] = _option(
         (), values.names, "Which of a model's several targets to predict. SQL needs this list."

@@ -79,6 +79,15 @@ class Request:
         ]
 
     @property
+    def slices(self) -> tuple[str, ...]:
+        """The source's columns that a model is scored by."""
+        return tuple(name for name in self.options.by if name != "step")
+
+    @property
+    def by_step(self) -> bool:
+        return "step" in self.options.by
+
+    @property
     def held_out_columns(self) -> tuple[str, str]:
         return "cv_deviance" if self.reweights else "cv_mse", "cv_se"
 
@@ -94,7 +103,7 @@ class Request:
             columns = columns[: -len(results.HELD_OUT)] + self.held_out_columns * (not unscored)
         columns += results.WITHIN * bool(options.absorb)
         if "term" not in columns:
-            return columns + results.FAMILY_SCORES.get(options.family, ())
+            return columns
         defined = self.formula or self.reweights or options.offset is not None or self.targets
         return (
             columns

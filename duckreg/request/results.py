@@ -1,5 +1,7 @@
 """The columns of each result, after its keys, and their types."""
 
+from collections.abc import Sequence
+
 _MODEL = ("n_obs", "n_dropped", "r2", "status", "feature", "level", "fill")
 
 INFERENCE = ("std_error", "statistic", "p_value", "conf_low", "conf_high")
@@ -30,13 +32,22 @@ WITHIN = ("r2_within",)
 BROUGHT = (*DEFINED, *FAMILY, *STORED_COVARIANCE, *WITHIN, "cv_deviance")
 
 # What `score` adds for a model that is not least squares.
-FAMILY_SCORES = {"binomial": ("log_loss", "auc"), "poisson": ("deviance",)}
+FAMILY_SCORES = ("log_loss", "auc", "deviance")
+
+# SQL keeps keys in lists, so that they keep their types. A result has the places of its rows' keys,
+# those of the slices of `score`, and each row's rank among those of its model.
+PLACE, SLICE, RANK = "__duckreg_place", "__duckreg_slice", "__duckreg_rank"
 
 _TEXT = {
     "name", "term", "status", "feature", "level", "feature_a", "feature_b", "hypothesis", "target",
     *DEFINED, *FAMILY,
 }  # fmt: skip
-_COUNTS = {"n_obs", "n_dropped", "df_resid", "step", *DEVICES[1:]}
+_COUNTS = {"n_obs", "n_dropped", "df_resid", "step", *DEVICES[1:], PLACE, SLICE, RANK}
+
+
+def prediction_columns(output: str, targets: Sequence[str], interval: bool) -> list[str]:
+    stems = [f"{output}_{target}" for target in targets] or [output]
+    return [stem + end for stem in stems for end in (("", "_low", "_high") if interval else ("",))]
 
 
 def sql_type(column: str) -> str:

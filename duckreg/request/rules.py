@@ -25,6 +25,8 @@ def settle(function: Function, options: Options, given: Collection[str]) -> None
     _settle_folds(function, options, given)
     _check_inference(function, options, given)
     _check_window(options)
+    if function.reads_a_model and not options.hypotheses:
+        raise DuckregError(f"{function.name} needs at least one hypothesis.")
     if options.effects and not options.absorb:
         raise DuckregError("effects lists the absorbed effects, so it needs absorb as well.")
     if function.adds_a_column and "confidence" in given and options.interval is None:
@@ -93,6 +95,8 @@ def check_result_names(function: Function, options: Options, columns: tuple[str,
     if function.has_windows:
         names = (*names, str(options.order_by), *(options.features or ()))
         taken = ("intercept",) * options.intercept + ("n_obs",) + ("forecast",) * options.forecast
+    elif "model" in function.required:
+        taken += results.FAMILY_SCORES
     elif "estimate" in columns or not columns:
         taken += results.MODEL_COLUMNS
     for position, name in enumerate(names):

@@ -54,6 +54,14 @@ def names(option: str, value: Any) -> tuple[str, ...]:
     return items
 
 
+@_takes("Names")
+def equations(option: str, value: Any) -> tuple[str, ...]:
+    items = tuple(value) if _is_list(value) else (value,)
+    if not all(isinstance(item, str) for item in items):
+        refuse(option, "an equation or a list of equations, as text", value)
+    return items
+
+
 # In Polars these may also be given as expressions, and in Python as arrays, which become names.
 columns = names._replace(accepts="Columns")
 column_or_vector = name._replace(accepts="str | Vector")

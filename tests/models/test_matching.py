@@ -9,7 +9,9 @@ import duckdb
 import polars as pl
 import pyarrow as pa
 import pytest
+from applying import by_polars
 from helpers import SqlFront
+from polars.exceptions import InvalidOperationError
 
 import duckreg
 
@@ -33,7 +35,7 @@ def model_of(values, role):
 def outcome(compute):
     try:
         return [value and round(value, 9) for value in compute()]
-    except (duckreg.DuckregError, duckdb.InvalidInputException) as error:
+    except (duckreg.DuckregError, duckdb.InvalidInputException, InvalidOperationError) as error:
         assert "Column 'c' has type" in str(error)
         return REFUSED
 
@@ -97,6 +99,7 @@ def test_a_type_matches_by_value_or_is_refused(front, plain, fitted, given, expe
     assert outcome(lambda: front.predict(pl.DataFrame(rows), model)["prediction"]) == expected
     if isinstance(front, SqlFront):  # once is enough
         assert in_sql(plain, rows, duckreg.to_sql(model)) == expected
+        assert outcome(lambda: by_polars(pl.DataFrame(rows), model)) == expected
 
 
 def test_a_refusal_names_both_types(front):
@@ -121,7 +124,7 @@ SAMPLES = [
 
 
 @pytest.mark.parametrize("fitted", SAMPLES, ids=lambda values: str(values.type))
-def test_predict_equals_to_sql_for_any_pair_of_types(plain, sql, fitted):
+def test_predict_equals_to_sql_and_to_polars_for_any_pair_of_types(plain, sql, fitted):
     roles = itertools.cycle(["categorical", "by"])
     models = {role: model_of(fitted, role) for role in ("categorical", "by")}
     written = {role: duckreg.to_sql(model) for role, model in models.items()}
@@ -130,6 +133,8 @@ def test_predict_equals_to_sql_for_any_pair_of_types(plain, sql, fitted):
         rows = rows_of(pa.concat_arrays([given, pa.nulls(1, given.type)]))
         found = outcome(lambda: duckreg.predict(rows, models[role])["prediction"])  # noqa: B023
         assert found == in_sql(plain, rows, written[role]), (given.type, role)
+        frame = duckreg.predict(rows, models["by"].head(1)[:, 1:]).drop("prediction")
+        assert found == outcome(lambda: by_polars(frame, models[role])), (given.type, role)  # noqa: B023
         if given is fitted or given is other:
             assert found == in_duckdb(sql.connection, rows, models[role]), (given.type, role)
         if given is fitted:

@@ -2,10 +2,10 @@
 
 import datetime
 
-import duckdb
 import numpy as np
 import polars as pl
 import pytest
+from applying import agreed
 from helpers import assert_same, estimates, frame_of, messy, problem
 from hypothesis import given
 from hypothesis import strategies as st
@@ -30,16 +30,6 @@ nasty = st.sampled_from(
         "(intercept)",
     ]
 )
-
-
-def by_expression(frame, model):
-    rows = frame.to_arrow()  # noqa: F841
-    with duckdb.connect() as plain:
-        return (
-            plain.sql(f"SELECT {duckreg.to_sql(model)} AS prediction FROM rows")
-            .pl()["prediction"]
-            .cast(pl.Float64)
-        )
 
 
 def test_predictions_equal_the_matrix_product(front):
@@ -87,7 +77,7 @@ def test_predict_and_to_sql_agree(front, names, levels, penalty, missing):
     )
     predicted = front.predict(new, model.sample(fraction=1, shuffle=True, seed=0))["prediction"]
     assert 75 <= predicted.null_count() < 250
-    assert_same(predicted.to_frame(), by_expression(new, model).to_frame(), 1e-12)
+    assert_same(predicted.to_frame(), agreed(new, model, 1e-12).to_frame(), 1e-12)
 
 
 @pytest.mark.parametrize("missing", ["drop", "impute"])
@@ -159,10 +149,10 @@ def test_the_first_model_format_still_predicts(front):
     assert front.predict(rows, model)["prediction"].to_list() == [105, 223]
 
 
-def test_to_sql_with_thousands_of_terms():
+def test_expressions_with_thousands_of_terms():
     frame = frame_of(*problem(0, rows=20, features=1500))
     model = frame.regreg.ridge("y", 1)
-    assert_allclose(by_expression(frame, model), frame.regreg.predict(model)["prediction"])
+    assert agreed(frame, model).null_count() == 0
 
 
 def test_refusals(front):

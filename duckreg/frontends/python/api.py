@@ -1,13 +1,20 @@
-"""The public functions that read no source."""
+"""The public functions that are not in the catalogue, since SQL has no use for them."""
+
+from typing import Any, Literal
 
 import polars as pl
 
-from duckreg.frontends.python.accepted import Table
+from duckreg.frontends.python.accepted import Names, Table
 from duckreg.request.results import DEVICES
 
 
-def to_sql(model: Table) -> str:
+def to_sql(model: Table, *, target: str | None = None) -> str:
     """A DuckDB expression that gives a model's predictions without duckreg.
+
+    Args:
+        model: The result of a fit, as any table.
+        target: Which of several targets to predict. Default: all, as a struct with a field
+            `prediction_<target>` for each.
 
     Raises:
         DuckregError: `model` is not one model per key, as a fit returns it.
@@ -19,7 +26,56 @@ def to_sql(model: Table) -> str:
     from duckreg.frontends.python.run import as_source, read_model
     from duckreg.models.to_sql import expression
 
-    return expression(read_model(as_source(model, "model")))
+    return expression(read_model(as_source(model, "model")), target)
+
+
+def to_polars(model: Table, *, target: str | None = None) -> pl.Expr:
+    """A Polars expression, named `prediction`, that gives a model's predictions and stays lazy.
+
+    Args:
+        model: The result of a fit, as any table.
+        target: Which of several targets to predict. Default: all, as a struct with a field
+            `prediction_<target>` for each.
+
+    Raises:
+        DuckregError: `model` is not one model per key, as a fit returns it.
+
+    Example:
+        >>> expression = duckreg.to_polars(duckreg.ridge(df, "y", 1))
+        >>> scored = df.lazy().with_columns(expression).collect()
+    """
+    from duckreg.frontends.python.run import as_source, read_model
+    from duckreg.models.to_polars import expression
+
+    return expression(read_model(as_source(model, "model")), target)
+
+
+def predict_partitions(
+    source: Any,
+    model: Table,
+    *,
+    output: str = "prediction",
+    interval: Literal["confidence", "prediction"] | None = None,
+    confidence: float = 0.95,
+    targets: Names | None = None,
+) -> Any:
+    """`predict` for a Dask DataFrame, with its options, whose result stays on the workers.
+
+    Returns:
+        A lazy Dask DataFrame: the source's partitions, with the predictions. NaN stands for NULL.
+
+    Raises:
+        DuckregError: Names what is wrong with an argument or the data, and the fix.
+
+    Example:
+        >>> import dask.dataframe
+        >>> spread = dask.dataframe.from_pandas(df.to_pandas(), npartitions=2)
+        >>> mean = duckreg.predict_partitions(spread, duckreg.ols(df, "y")).prediction.mean()
+    """
+    from duckreg.frontends.python.run import run_on_partitions
+
+    options = {"output": output, "interval": interval, "confidence": confidence, "targets": targets}
+    return run_on_partitions(source, {"model": model, **options})
 
 
 def devices() -> pl.DataFrame:

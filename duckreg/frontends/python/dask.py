@@ -1,9 +1,11 @@
 """A Dask DataFrame as a source: workers scan its partitions and merge their jobs in a tree."""
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from duckreg import jobs
 from duckreg.columns.types import Column
@@ -38,15 +40,35 @@ def _merge(task: jobs.Task, columns: Mapping[str, Column], *scans: Any) -> tuple
     return job.part(), list(job.store or ())
 
 
+def _predict(partition: Any, task: jobs.Task, columns: Mapping[str, Column]) -> Any:
+    job = _start(task, columns)
+    for batch in PandasSource(partition).open(task.reads)[1]:
+        job.update(batch)
+    assert task.outputs is not None
+    return _extended(partition, task.outputs.names, job.part())
+
+
+def _extended(partition: Any, names: list[str], columns: Sequence[np.ndarray]) -> Any:
+    extended = partition.copy(deep=False)
+    for name, values in zip(names, columns, strict=True):
+        extended[name] = values
+    return extended
+
+
+def _types(partition: Any, names: list[str]) -> list[tuple[Column, bool]]:
+    """Each column's type, and whether it has a value."""
+    filled = dict(zip(map(str, partition.columns), partition.notna().any(), strict=True))
+    return [(own, filled[own.name]) for own in PandasSource(partition).open(names)[0]]
+
+
 def _first_types(frame: Any, names: list[str]) -> list[Column]:
     """Each column's type in the first partition that has a value, for gaps alone show none."""
     found: dict[str, Column] = {}
-    for k in range(frame.npartitions):
-        partition = frame.get_partition(k).compute()
-        columns = PandasSource(partition).open(names)[0]
-        filled = dict(zip(map(str, partition.columns), partition.notna().any(), strict=True))
-        found |= {c.name: c for c in columns if filled[c.name] or c.name not in found}
-        if not (names := [name for name in names if not filled[name]]):
+    look = import_extra("dask", "dask").delayed(_types)
+    for partition in frame.to_delayed():
+        types = look(partition, names).compute()
+        found |= {own.name: own for own, filled in types if filled or own.name not in found}
+        if not (names := [own.name for own, filled in types if not filled]):
             break
     return list(found.values())
 
@@ -69,6 +91,21 @@ class DaskSource(Source):
                 yield from PandasSource(partition.compute()).open(names)[1]
 
         return columns, batches()
+
+    def predicted(self, task: jobs.Task) -> Any:
+        """A lazy frame, with the columns that the task adds."""
+        assert task.outputs is not None
+        columns = {column.name: column for column in self.open(task.reads)[0]}
+        _start(task, columns)  # which refuses a column of the wrong type now, and not later
+        names, delayed = task.outputs.names, import_extra("dask", "dask").delayed
+        empty = import_extra("dask.dataframe.utils", "dask").make_meta(self._frame)
+        return self._frame.map_partitions(
+            _predict,
+            delayed(task, traverse=False),
+            delayed(columns, traverse=False),
+            meta=_extended(empty, names, [np.empty(0)] * len(names)),
+            enforce_metadata=False,
+        )
 
     def deliver(self, job: jobs.Job, batches: Batches) -> None:
         if job.keeps_rows:

@@ -18,7 +18,7 @@ from duckreg.frontends.python.sources import ArrowSource, PandasSource, PolarsSo
 from duckreg.limits import refusing_when_out_of_memory
 from duckreg.models.stored import StoredModel
 from duckreg.progress import Bar, Progress
-from duckreg.request.functions import Function
+from duckreg.request.functions import FUNCTIONS, Function
 from duckreg.request.parse import parse
 from duckreg.runtime import Runtime
 from duckreg.scans.summary import Summary
@@ -65,12 +65,28 @@ def run(function: Function, data: Any, arguments: dict[str, Any]) -> pl.DataFram
         model = None if stored is None else read_model(stored)
         task = jobs.prepare(request, Names(source.names), model)
         if function.adds_a_column:
+            if isinstance(source, DaskSource):
+                return as_source(source.predicted(task)).collect()
             frame = source.collect()
             return frame.hstack(_result(PolarsSource(frame), task, runtime))
         result = _result(source, replace(task, resident=source.rows is not None), runtime)
         if isinstance(result, Summary):
             return Moments(result)
-        return (stored or source).with_own_types(result, task.keys) if task.keys else result
+        if stored is not None and model is not None:
+            keys = [name for name in model.table.keys if name not in task.keys]
+            result = stored.with_own_types(result, keys) if keys else result
+        return source.with_own_types(result, task.keys) if task.keys else result
+
+
+def run_on_partitions(data: Any, arguments: dict[str, Any]) -> Any:
+    if not isinstance(source := as_source(data), DaskSource):
+        raise DuckregError(
+            f"source must be a Dask DataFrame, but got {type(data).__name__}. Use predict, or "
+            "to_polars for a LazyFrame."
+        )
+    request = parse(FUNCTIONS["predict"], arguments)
+    model = read_model(as_source(arguments["model"], "model"))
+    return source.predicted(jobs.prepare(request, Names(source.names), model))
 
 
 def _result(source: Source, task: jobs.Task, runtime: Runtime) -> Any:

@@ -36,10 +36,13 @@ def signature(function: Function, first: str) -> inspect.Signature:
 
 
 def docstring(function: Function, method: bool = False) -> str:
-    meanings = {} if method else {"source": _SOURCE}
+    meanings = {} if method else {"source": _MODEL if function.reads_a_model else _SOURCE}
     for name in function.parameters:
         meanings[name] = _MODEL if name == "model" else DECLARED[name].meaning
     call = f"df.regreg.{function.name}(" if method else f"duckreg.{function.name}(df, "
+    if function.reads_a_model:
+        model = 'duckreg.ols(df, "y", covariance=True)'
+        call = f"{model}.regreg.{function.name}(" if method else call.replace("df", model)
     columns = f", with any keys and {', '.join(function.columns)}" if function.columns else ""
     sections = {
         "Args": "\n".join(f"{name}: {text}" for name, text in meanings.items()),

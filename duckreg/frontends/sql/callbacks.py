@@ -14,6 +14,8 @@ from duckreg.frontends.sql.orders import Order
 from duckreg.frontends.sql.plans import plan
 from duckreg.frontends.sql.schema import read_schema
 from duckreg.frontends.sql.signatures import DEVICES, RESULTS, result_table
+from duckreg.quoting import fold_case
+from duckreg.request import results
 
 if TYPE_CHECKING:
     from duckreg.frontends.sql.calls import Call, ModelCall
@@ -37,8 +39,7 @@ def open_call(order_text: str, schema: str) -> int:
     def start() -> "Call":
         from duckreg.frontends.sql import calls
 
-        kind = calls.ModelCall if "model" in order.arguments else calls.start_fit
-        return kind(order, read_schema(schema))
+        return calls.start_call(order, read_schema(schema))
 
     if not order.folds_constants and order.serial in query.opened:
         return query.opened[order.serial]
@@ -75,10 +76,25 @@ def load(number: int | None, fed: int) -> int:
     )
 
 
-def keys_of(schema: str) -> str:
-    from duckreg.frontends.sql.calls import key_types
+def keys_of(by: str, schema: str) -> str:
+    """The struct of a model's columns that name it in a result, beside the slices `by`."""
+    from duckreg.models.table import key_columns
 
-    return json.dumps(key_types(read_schema(schema)))
+    types, sliced = read_schema(schema), json.loads(by)
+    taken = set(map(fold_case, sliced))
+    names = [name for name in key_columns(list(types)) if fold_case(name) not in taken]
+    names += ["step"] * ("step" in sliced and "step" in types)
+    return json.dumps({name: types[name] for name in names})
+
+
+def scores_of(schema: str) -> str:
+    """The struct of a model's scores. Its columns show that it has a family, but not which."""
+    from duckreg.models.table import key_columns
+
+    names = list(read_schema(schema))
+    has_family = {"family", *results.DEFINED} <= set(names[len(key_columns(names)) :])
+    scores = results.SCORE + results.FAMILY_SCORES * has_family
+    return json.dumps({name: results.sql_type(name) for name in scores})
 
 
 def wait(number: int | None, fed: int) -> int:
@@ -126,6 +142,7 @@ BY_ROW: dict[str, Callable[..., Any]] = {
     "load": load,
     "describe": describe,
     "keys_of": keys_of,
+    "scores_of": scores_of,
     "wait": wait,
 }
 

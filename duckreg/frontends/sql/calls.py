@@ -1,6 +1,7 @@
 """One running call of a table function: its job, and its result in the form that a plan unpacks."""
 
 import time
+from collections.abc import Sequence
 from concurrent import futures
 from dataclasses import replace
 from typing import cast
@@ -19,13 +20,16 @@ from duckreg.frontends.sql.orders import Order
 from duckreg.frontends.sql.plans import WHOLE_TYPES, key_field
 from duckreg.frontends.sql.running import REPEATED
 from duckreg.frontends.sql.signatures import ESTIMATES, PLACE
-from duckreg.jobs.apply import ScoreJob
+from duckreg.jobs.apply import ModelRows, WaldTestJob
 from duckreg.jobs.fit import FitJob
+from duckreg.jobs.judge import ScoreJob
 from duckreg.models.stored import StoredModel
 from duckreg.problems.design import no_rows
 from duckreg.progress import Progress
+from duckreg.quoting import literal
+from duckreg.request.functions import FUNCTIONS
 from duckreg.request.parse import Request
-from duckreg.request.results import MODEL_COLUMNS
+from duckreg.request.results import SLICE
 from duckreg.runtime import Runtime
 from duckreg.threads import submit
 
@@ -140,13 +144,28 @@ class RollingCall(Call):
         return pl.DataFrame({PLACE: place, ESTIMATES: packed, "n_obs": counts})
 
 
+class ScoreCall(Call):
+    """Its result names each slice by its place among the slices' keys, in their order."""
+
+    def end_scan(self, fed: int) -> None:
+        super().end_scan(fed)
+        if isinstance(self.job, ScoreJob) and (keys := self.job.slices) is not None:
+            self.job.slices = pa.record_batch({SLICE: np.argsort(group_order(keys)) + 1})
+
+
+def _fed_keys(names: Sequence[str], schema: dict[str, str]) -> dict[str, str]:
+    """The fields that a plan feeds for these keys, and their types."""
+    keys = {}
+    for place, name in enumerate(names):
+        whole = schema[name] in WHOLE_TYPES
+        keys[key_field(place, whole)] = "BIGINT" if whole else "BLOB"
+    return keys
+
+
 def start_fit(order: Order, schema: dict[str, str]) -> Call:
     task = jobs.prepare(order.request(), _names(schema))
     options = task.request.options
-    keys = {}
-    for place, name in enumerate(options.by):
-        whole = schema[name] in WHOLE_TYPES
-        keys[key_field(place, whole)] = "BIGINT" if whole else "BLOB"
+    keys = _fed_keys(options.by, schema)
     request = replace(task.request, options=replace(options, by=tuple(keys)))
     rolls = request.function.has_windows
     reads = [*needed_columns(request), *[PLACE] * rolls]
@@ -157,52 +176,45 @@ def start_fit(order: Order, schema: dict[str, str]) -> Call:
     return (RollingCall if rolls else FitCall)(job, order)
 
 
-def key_types(schema: dict[str, str]) -> dict[str, str]:
-    """The columns of a model table that come before `term`."""
-    names = list(schema)
-    return {name: schema[name] for name in names[: names.index("term") if "term" in names else 1]}
-
-
-class _ModelRows(jobs.Job):
-    def __init__(self, request: Request, schema: dict[str, str], runtime: Runtime) -> None:
-        reads = list(key_types(schema) | {name: "" for name in schema if name in MODEL_COLUMNS})
-        super().__init__(jobs.Task(request, reads, []), _columns(schema, reads), runtime)
-        self._batches: list[pa.RecordBatch] = []
-
-    def update(self, batch: pa.RecordBatch) -> None:
-        self._batches.append(batch)
-
-    def part(self) -> list[pa.RecordBatch]:
-        return self._batches
-
-    def merge(self, *parts: list[pa.RecordBatch]) -> None:
-        self._batches += (batch for part in parts for batch in part)
-
-    def finish(self) -> pa.Table:
-        return pa.Table.from_batches(self._batches)
+def _require_planned_columns(request: Request, model: StoredModel) -> None:
+    """A plan's columns are fixed before the model is read."""
+    if request.function.adds_a_column and model.targets and not request.options.targets:
+        listed = ", ".join(map(literal, list(dict.fromkeys(model.targets))[:20]))
+        raise DuckregError(
+            "model has the key target, and SQL must know a result's columns beforehand. "
+            f"Name the targets to predict, as in targets := [{listed}]."
+        )
+    if request.function.job == "score" and model.is_path and not request.by_step:
+        raise DuckregError(
+            "model is a path, with each term more than once. To score every step, add "
+            "by := 'step'. Otherwise keep one step."
+        )
 
 
 class ModelCall(Call):
     """Is fed a model table, and then starts the call that applies it."""
 
-    def __init__(self, order: Order, schema: dict[str, str]) -> None:
-        request = order.request()
-        super().__init__(_ModelRows(request, schema, _runtime(order, request)), order)
-
     def load(self, fed: int) -> None:
         self.end_scan(fed)
-        table = self.job.finish()
-        numbered = PLACE in table.column_names
-        self._model = StoredModel(table.drop_columns([PLACE] * numbered), self.job.runtime)
-        if numbered:
-            firsts = np.unique(self._model.row_group, return_index=True)[1]
-            self._places = pa.record_batch({PLACE: table[PLACE].to_numpy()[firsts]})
+        self._model: StoredModel = self.job.finish()
+        _require_planned_columns(self.job.task.request, self._model)
 
     def apply(self, schema: dict[str, str]) -> Call:
         if not schema:
             raise no_rows()
         task = jobs.prepare(self.job.task.request, _names(schema), self._model)
-        job = jobs.start(task, _columns(schema, task.reads), _runtime(self.order, task.request))
-        if isinstance(job, ScoreJob):
-            job.keys = self._places
-        return Call(job, self.order)
+        keys = _fed_keys(list(dict.fromkeys(task.keys)), schema)
+        task = replace(task, reads=[*task.reads, *keys], keys=list(keys))
+        columns = _columns(schema | keys, task.reads)
+        return ScoreCall(jobs.start(task, columns, _runtime(self.order, task.request)), self.order)
+
+
+def start_call(order: Order, schema: dict[str, str]) -> Call:
+    """`schema` is that of the model, if the function takes one."""
+    applies = "model" in order.arguments
+    if not applies and not FUNCTIONS[order.name].reads_a_model:
+        return start_fit(order, schema)
+    request, kind = order.request(), ModelRows if applies else WaldTestJob
+    task = kind.prepare(request, _names(schema), None)
+    job = kind(task, _columns(schema, task.reads), _runtime(order, request))
+    return (ModelCall if applies else Call)(job, order)

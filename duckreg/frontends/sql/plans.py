@@ -15,6 +15,7 @@ from duckreg.frontends.sql.signatures import ESTIMATES, PLACE, result_table
 from duckreg.frontends.sql.sources import relation_of
 from duckreg.quoting import fold_case, identifier, literal
 from duckreg.request.parse import Request
+from duckreg.request.results import FAMILY_SCORES, RANK, SCORE, SLICE, prediction_columns
 
 # Keys of these types are fed as they are. Any other is fed as bytes that sort as it does.
 WHOLE_TYPES = ("TINYINT", "SMALLINT", "INTEGER", "BIGINT", "UTINYINT", "USMALLINT", "UINTEGER")
@@ -22,6 +23,7 @@ WHOLE_TYPES = ("TINYINT", "SMALLINT", "INTEGER", "BIGINT", "UTINYINT", "USMALLIN
 _EVERY_COLUMN = "struct_pack(*COLUMNS(*))"
 _SCHEMA = f"typeof({_EVERY_COLUMN})"
 _LISTED_KEY, _KEYS = f"__duckreg_keys[{PLACE}]", "__duckreg_key.*"
+_MODEL_KEYS = f"{_KEYS} EXCLUDE ({PLACE})"
 
 # How tools such as dbt ask for a result's columns without its rows.
 _COLUMNS_ONLY = re.compile(r"(?i)\slimit\s+0[\s);]*$")
@@ -101,7 +103,20 @@ def _keyed(request: Request, fed: str, shown: Iterable[str], key: str = _LISTED_
     return f"""
     SELECT {", ".join(shown)} FROM (
         SELECT {key} AS __duckreg_key, * EXCLUDE (__duckreg_keys) FROM (
-            SELECT __duckreg_keys, unnest({_result(request)}, max_depth := 2) FROM ({fed})))"""
+            SELECT *, unnest({_result(request)}, max_depth := 2) FROM ({fed})))"""
+
+
+def _grouped(keys: list[str], fields: dict[str, str], aggregates: str, source: str) -> str:
+    """Feeds the rows, and lists their distinct keys in the order of their `fields`."""
+    groups = f"""
+        SELECT {", ".join(f"{value} AS {name}" for name, value in fields.items())},
+            first(struct_pack({", ".join(keys)})) AS __duckreg_key, {aggregates}
+        FROM {source} GROUP BY {", ".join(fields)}"""
+    in_order = ", ".join(f"{name} ASC NULLS LAST" for name in fields)
+    return f"""
+        SELECT max(__duckreg_call) AS __duckreg_call, sum(__duckreg_fed)::BIGINT AS __duckreg_fed,
+            list(__duckreg_key ORDER BY {in_order}) AS __duckreg_keys
+        FROM ({groups})"""
 
 
 def _fit_plan(request: Request, order: str, relation: str) -> str:
@@ -118,16 +133,7 @@ def _fit_plan(request: Request, order: str, relation: str) -> str:
         sample = f"__duckreg_keys[1].{keys[0]}"
         own = f"cast_to_type(struct_pack({keys[0]} := {PLACE}), __duckreg_keys[1])"
         key = f"CASE WHEN typeof({sample}) IN {WHOLE_TYPES} THEN {own} ELSE {key} END"
-    groups = f"""
-        SELECT {", ".join(f"{value} AS {name}" for name, value in fields.items())},
-            first(struct_pack({", ".join(keys)})) AS __duckreg_key, {aggregates}
-        FROM {source} GROUP BY {", ".join(fields)}"""
-    in_order = ", ".join(f"{name} ASC NULLS LAST" for name in fields)
-    fed = f"""
-        SELECT max(__duckreg_call) AS __duckreg_call, sum(__duckreg_fed)::BIGINT AS __duckreg_fed,
-            list(__duckreg_key ORDER BY {in_order}) AS __duckreg_keys
-        FROM ({groups})"""
-    return _keyed(request, fed, [_KEYS, *shown], key)
+    return _keyed(request, _grouped(keys, fields, aggregates, source), [_KEYS, *shown], key)
 
 
 def _rolling_plan(request: Request, order: str, relation: str) -> str:
@@ -157,34 +163,94 @@ def _applied(loaded: str, order: str) -> str:
 
 
 def _predict_plan(request: Request, order: str, relation: str, model: str) -> str:
-    call = _applied(f"({_loaded(order, model)})", order)
-    output = identifier(request.options.output)
-    return f"SELECT *, __duckreg_predict({call}, {_EVERY_COLUMN}) AS {output} FROM {relation}"
+    call, options = _applied(f"({_loaded(order, model)})", order), request.options
+    names = prediction_columns(options.output, options.targets, options.interval is not None)
+    if len(names) == 1:
+        output = identifier(names[0])
+        return f"SELECT *, __duckreg_predict({call}, {_EVERY_COLUMN}) AS {output} FROM {relation}"
+    outputs = (f"__duckreg_outputs[{k}] AS {identifier(name)}" for k, name in enumerate(names, 1))
+    return f"""
+    SELECT * EXCLUDE (__duckreg_outputs), {", ".join(outputs)} FROM (
+        SELECT *, __duckreg_predict_several({call}, {_EVERY_COLUMN}) AS __duckreg_outputs
+        FROM {relation})"""
+
+
+def _shaped(structure: str) -> str:
+    """An empty struct. Only DuckDB knows a model's columns, so it finds this one's fields."""
+    return f"from_json('{{}}', {structure})"
+
+
+def _numbered(model: str) -> str:
+    return f"(SELECT row_number() OVER () AS {PLACE}, * FROM {model})"
+
+
+def _model_keys(request: Request) -> str:
+    """An aggregate that lists the keys of each of a model's rows."""
+    shape = _shaped(f"__duckreg_keys_of({literal(json.dumps(request.options.by))}, {_SCHEMA})")
+    return f"list(cast_to_type({_EVERY_COLUMN}, {shape}) ORDER BY {PLACE} ASC) AS __duckreg_keys"
+
+
+def _in_order(request: Request, fed: str, shown: Iterable[str], before: str = "") -> str:
+    """DuckDB does not copy a query that ends in DISTINCT to each place that reads it."""
+    return f"""
+    SELECT DISTINCT * FROM ({before} {_keyed(request, fed, shown)}) ORDER BY ALL ASC NULLS LAST"""
+
+
+def _ranked(request: Request, fed: str, before: str = "") -> str:
+    shown = [_MODEL_KEYS, RANK, *map(identifier, request.columns)]
+    return f"SELECT * EXCLUDE ({RANK}) FROM ({_in_order(request, fed, shown, before)})"
+
+
+def _sliced_scan(keys: list[str], call: str, relation: str) -> str:
+    fields = _key_fields(keys)
+    # Every key is made to exist, so that a misspelt one gets our message.
+    source = f"""(
+        SELECT *, {call} AS __duckreg_opened FROM {relation}
+        UNION ALL BY NAME SELECT {", ".join(f"NULL AS {key}" for key in keys)} WHERE false)"""
+    packed = ", ".join(f"{name} := {value}" for name, value in fields.items())
+    row = f"struct_pack(*COLUMNS(* EXCLUDE (__duckreg_opened)), {packed})"
+    return _grouped(keys, fields, _fed("__duckreg_opened", row), source)
+
+
+def _judging(request: Request, order: str, relation: str, model: str) -> tuple[str, str]:
+    """The row that `_keyed` takes, and the definition of the loaded model that it refers to."""
+    call, slices = _applied("__duckreg_loaded", order), _distinct(request.slices)
+    scan = f"SELECT {_fed(call, _EVERY_COLUMN)} FROM {relation}"
+    fed = f"""
+        SELECT greatest(scan.__duckreg_call, __duckreg_model) AS __duckreg_call,
+            scan.__duckreg_fed, __duckreg_loaded.__duckreg_keys, __duckreg_scores
+            {", scan.__duckreg_keys AS __duckreg_slices" if slices else ""}
+        FROM ({_sliced_scan(slices, call, relation) if slices else scan}) AS scan,
+            __duckreg_loaded"""
+    scores = f"first({_shaped(f'__duckreg_scores_of({_SCHEMA})')}) AS __duckreg_scores"
+    loaded = _loaded(order, _numbered(model), _model_keys(request), scores)
+    return fed, f"WITH __duckreg_loaded AS MATERIALIZED ({loaded})"
 
 
 def _score_plan(request: Request, order: str, relation: str, model: str) -> str:
-    # Only DuckDB knows the model's columns, so it casts each row to the struct of its keys.
-    structure = f"__duckreg_keys_of({_SCHEMA})"
-    key = f"cast_to_type({_EVERY_COLUMN}, from_json('{{}}', {structure}))"
-    keys = f"list({key} ORDER BY {PLACE} ASC) AS __duckreg_keys"
-    numbered = f"(SELECT row_number() OVER () AS {PLACE}, * FROM {model})"
-    aggregates = _fed(_applied("__duckreg_loaded", order), _EVERY_COLUMN)
-    fed = f"""
-        SELECT greatest(scan.__duckreg_call, __duckreg_model) AS __duckreg_call,
-            scan.__duckreg_fed, __duckreg_keys
-        FROM (SELECT {aggregates} FROM {relation}) AS scan, __duckreg_loaded"""
-    # DuckDB does not copy a query that ends in DISTINCT to each place that reads it.
-    return f"""
-    SELECT DISTINCT * FROM (
-        WITH __duckreg_loaded AS MATERIALIZED ({_loaded(order, numbered, keys)})
-        {_keyed(request, fed, [f"{_KEYS} EXCLUDE ({PLACE})", *request.columns])})
-    ORDER BY ALL ASC NULLS LAST"""
+    fed, loaded = _judging(request, order, relation, model)
+    every = ", ".join(SCORE + FAMILY_SCORES)
+    shown = [_MODEL_KEYS, f"unnest(cast_to_type(struct_pack({every}), __duckreg_scores))"]
+    if request.slices:
+        shown.insert(0, f"unnest(__duckreg_slices[{SLICE}])")
+    return _in_order(request, fed, shown, loaded)
+
+
+def _importance_plan(request: Request, order: str, relation: str, model: str) -> str:
+    return _ranked(request, *_judging(request, order, relation, model))
+
+
+def _test_plan(request: Request, order: str, model: str) -> str:
+    aggregates = _fed(_open(order), _EVERY_COLUMN)
+    return _ranked(request, f"SELECT {aggregates}, {_model_keys(request)} FROM {_numbered(model)}")
 
 
 _PLANS: dict[str, Callable[..., str]] = {
     "rolling": _rolling_plan,
     "predict": _predict_plan,
     "score": _score_plan,
+    "importance": _importance_plan,
+    "wald_test": _test_plan,
 }
 
 
@@ -193,5 +259,7 @@ def plan(name: str, arguments: str) -> str:
     request, given = order.request(), order.arguments
     roles = ("source", "model") if "model" in given else ("source",)
     relations = [relation_of(given.get(role), role) for role in roles]
+    if request.function.reads_a_model:
+        relations = [relation_of(given["source"], "model")]
     query = _PLANS.get(name, _fit_plan)(request, literal(json.dumps(order)), *relations)
     return f"{query} LIMIT 0" if _COLUMNS_ONLY.search(given["source"]) else query

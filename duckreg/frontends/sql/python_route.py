@@ -4,8 +4,9 @@ All are module-level: DuckDB drops its reference to a function when the connecti
 it closes, though other connections to that database may still call it.
 """
 
+import contextlib
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, cast
 
 import pyarrow as pa
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
     from duckreg.jobs.apply import PredictJob
+    from duckreg.models.predict import Predictor
 
 
 # Python has no aggregates. DuckDB calls a scalar function with one row for a vector of equal ones,
@@ -43,11 +45,21 @@ def feed(numbers: pa.ChunkedArray, rows: pa.ChunkedArray) -> pa.ChunkedArray:
     return numbers
 
 
-def predict(numbers: pa.ChunkedArray, rows: pa.ChunkedArray) -> pa.Array:
+@contextlib.contextmanager
+def _predictor(numbers: pa.ChunkedArray) -> "Iterator[Predictor]":
     with running.using(numbers[0].as_py()) as call, call.lock:
         call.look_for_interrupt()
-        predictor = cast("PredictJob", call.job).predictor
+        yield cast("PredictJob", call.job).predictor
+
+
+def predict(numbers: pa.ChunkedArray, rows: pa.ChunkedArray) -> pa.Array:
+    with _predictor(numbers) as predictor:
         return pa.array(predictor.predict(_as_batch(rows))[0], from_pandas=True)
+
+
+def predict_several(numbers: pa.ChunkedArray, rows: pa.ChunkedArray) -> pa.Array:
+    with _predictor(numbers) as predictor:
+        return predictor.as_lists(_as_batch(rows))
 
 
 def _of_first_column(table: Callable[[list[int | None]], pa.Array]) -> Callable[..., pa.Array]:
@@ -57,6 +69,7 @@ def _of_first_column(table: Callable[[list[int | None]], pa.Array]) -> Callable[
 _BY_VECTOR: dict[str, Callable[..., Any]] = {
     "feed": feed,
     "predict": predict,
+    "predict_several": predict_several,
     **{name: _of_first_column(table) for name, table in callbacks.TABLES.items()},
 }
 

@@ -3,7 +3,6 @@
 None is volatile, or DuckDB would repeat a call for each outer row of a correlated subquery.
 """
 
-import itertools
 from typing import NamedTuple
 
 from duckreg.request import results
@@ -12,12 +11,19 @@ from duckreg.request.parse import Request
 
 PREFIX = "__duckreg_"
 
-# In a result, the place of each row's keys in a list that the plan has kept.
-PLACE = "__duckreg_place"
+PLACE = results.PLACE
 ESTIMATES = "__duckreg_estimates"
 
 # A type's name, or the fields of a list of structs.
 SqlType = str | dict[str, str]
+
+
+# Further fields, which a plan shows if the model calls for them, or uses itself.
+_OF_STORED_MODELS = {
+    "score": (*results.FAMILY_SCORES, results.SLICE),
+    "importance": (results.RANK,),
+    "test": (results.RANK,),
+}
 
 
 class Signature(NamedTuple):
@@ -44,8 +50,9 @@ def _result_fields() -> dict[str, dict[str, str]]:
             fields = tables.setdefault(_usual_table(function), {PLACE: "BIGINT"})
             fields |= {name: results.sql_type(name) for name in function.columns}
     every = {name: kind for fields in tables.values() for name, kind in fields.items()}
-    brought = itertools.chain(results.BROUGHT, *results.FAMILY_SCORES.values())
-    tables["any_result"] = every | {name: results.sql_type(name) for name in brought}
+    tables["any_result"] = every | {name: results.sql_type(name) for name in results.BROUGHT}
+    for job, names in _OF_STORED_MODELS.items():
+        tables[f"{job}_result"] |= {name: results.sql_type(name) for name in names}
     return tables | {"rolling": {PLACE: "BIGINT", ESTIMATES: "DOUBLE[]", "n_obs": "BIGINT"}}
 
 
@@ -58,8 +65,10 @@ SIGNATURES = {
     "feed": Signature(("BIGINT", "ANY"), "BIGINT"),  # the one aggregate
     "load": Signature(("BIGINT", "BIGINT"), "BIGINT"),
     "describe": Signature(("VARCHAR", "VARCHAR"), "BIGINT"),
-    "keys_of": Signature(("VARCHAR",), "VARCHAR"),
+    "keys_of": Signature(("VARCHAR", "VARCHAR"), "VARCHAR"),
+    "scores_of": Signature(("VARCHAR",), "VARCHAR"),
     "predict": Signature(("BIGINT", "ANY"), "DOUBLE"),
+    "predict_several": Signature(("BIGINT", "ANY"), "DOUBLE[]"),
     "wait": Signature(("BIGINT", "BIGINT"), "BIGINT"),
     # The second argument only makes the query wait.
     **{name: Signature(("BIGINT", "BIGINT"), fields) for name, fields in RESULTS.items()},

@@ -1,0 +1,176 @@
+"""A stored model's linear score on batches of rows, and the parts that it is the sum of."""
+
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from duckreg.columns.derived import Deriver
+from duckreg.columns.numbers import ONE_MODEL, Doubles, Numbers, Slopes, add_numbers
+from duckreg.columns.types import Column
+from duckreg.columns.values import without_nan
+from duckreg.models.inputs import SECONDS_PER_DAY, conversion, require_same_kind
+from duckreg.models.matchers import Combinations, Matcher
+from duckreg.models.stored import Category, StoredModel
+from duckreg.runtime import Runtime
+from duckreg.terms.expressions import Expression, Operation, fold, label
+
+
+class Sum(NamedTuple):
+    """An intercept plus slope times number, in the form that `rowwise.add_numbers` takes."""
+
+    intercept: float
+    names: list[str]
+    numbers: Numbers
+    slopes: np.ndarray
+    fills: np.ndarray
+
+
+class Rows(NamedTuple):
+    """A batch, matched to a model once for all its variants."""
+
+    batch: pa.RecordBatch  # with the computed numbers
+    groups: np.ndarray  # empty if there is only one; 0 for a row that has no model
+    unknown: np.ndarray | None  # marks such rows
+    cells: list[np.ndarray]  # by category
+    scales: list[np.ndarray | None]  # by category: the number that it multiplies
+
+    @property
+    def group(self) -> np.ndarray | int:
+        """An index into arrays by group."""
+        return 0 if self.unknown is None else self.groups
+
+
+def filled(values: np.ndarray, fills: np.ndarray) -> np.ndarray:
+    return np.where(np.isnan(values), fills, values)
+
+
+class LinearScores:
+    def __init__(
+        self,
+        model: StoredModel,
+        inputs: Mapping[str, str],
+        columns: Mapping[str, Column],
+        runtime: Runtime,
+    ) -> None:
+        self.model, self._inputs, self._runtime = model, inputs, runtime
+        for name in model.number_inputs:
+            require_same_kind(model, name, columns[inputs[name]])
+        self._conversions = {
+            name: conversion(unit, columns[inputs[name]].kind)
+            for name, unit in model.time_units.items()
+            if name in inputs
+        }
+        self._derived: dict[str, Expression] = {}
+        self._names = list(map(self._column_for, model.numbers))
+        scales = [c.number and self._column_for(c.number) for c in model.categories]
+        self._deriver = Deriver(self._derived, columns, runtime)
+        self._columns = self._deriver.columns
+        self._numbers = Numbers(self._names, self._columns)
+        self._scales = [Doubles(self._columns[str(n)], runtime) if n else None for n in scales]
+        self._readers: list[Doubles] = []
+        self._levels = {
+            name: Matcher(known, columns[inputs[name]], runtime)
+            for name, known in model.levels.items()
+        }
+        self._crossings = {
+            category.feature: Combinations(list(category.cells), runtime)
+            for category in model.categories
+            if category.cells is not None
+        }
+        keys = model.key_labels
+        self._keys = {n: Matcher(key.known, columns[inputs[n]], runtime) for n, key in keys.items()}
+        if keys:
+            self._groups = Combinations([key.places for key in keys.values()], runtime)
+
+    def _column_for(self, number: Expression) -> str:
+        """The source's column or, if it takes arithmetic, one that will be computed."""
+        if isinstance(number, str) and not self._conversions.get(number):
+            return self._inputs[number]
+
+        def in_own_unit(name: str) -> Expression:
+            operator, column = self._conversions.get(name), self._inputs[name]
+            return column if operator is None else Operation(operator, (column, SECONDS_PER_DAY))
+
+        computed = fold(number, in_own_unit, float, lambda name, own: Operation(name, tuple(own)))
+        self._derived[label(computed)] = computed
+        return label(computed)
+
+    def as_one_sum(self, variant: int) -> Sum | None:
+        """None if a score also depends on keys, levels or arithmetic."""
+        if self._keys or self._levels or self._derived or not self._names:
+            return None
+        model = self.model
+        terms = model.slopes[variant], model.fills[variant]
+        return Sum(model.intercepts[variant, 0], self._names, self._numbers, *terms)
+
+    def read(self, batch: pa.RecordBatch) -> Rows:
+        inputs, groups, unknown = self._inputs, ONE_MODEL, None
+        if self._keys:
+            keys = [matcher.find(batch.column(inputs[n])) for n, matcher in self._keys.items()]
+            groups = self._groups.find(keys)
+            unknown = groups < 0
+            groups[unknown] = 0
+        places = {
+            name: matcher.find(without_nan(batch.column(inputs[name]), inputs[name]))
+            for name, matcher in self._levels.items()
+        }
+        cells = [self._cells(category, places) for category in self.model.categories]
+        if self._derived:  # other columns may have the names of the computed ones
+            batch = self._deriver.extend(batch.select(list(dict.fromkeys(inputs.values()))))
+        scales = [None if reader is None else reader.read(batch) for reader in self._scales]
+        return Rows(batch, groups, unknown, cells, scales)
+
+    def _cells(self, category: Category, places: Mapping[str, np.ndarray]) -> np.ndarray:
+        if category.cells is None:
+            return places[category.columns[0]]
+        cells = self._crossings[category.feature].find([places[n] for n in category.columns])
+        if len(others := np.flatnonzero(cells < 0)):
+            gaps = [places[n][others] == len(self.model.levels[n]) for n in category.columns]
+            cells[others] = category.cells.shape[1] + ~np.any(gaps, 0)
+        return cells
+
+    def scales(self, rows: Rows, variant: int) -> Iterator[np.ndarray | None]:
+        """What each category's effects multiply, with its gaps filled."""
+        for category, cells, own in zip(
+            self.model.categories, rows.cells, rows.scales, strict=True
+        ):
+            if own is None or category.fills is None:
+                yield None
+            else:
+                yield filled(own, category.fills[variant, rows.group, cells])
+
+    def _category_parts(self, rows: Rows, variant: int) -> Iterator[np.ndarray]:
+        parts = zip(self.model.categories, rows.cells, self.scales(rows, variant), strict=True)
+        for category, cells, scale in parts:
+            effects = category.effects[variant][rows.group, cells]
+            yield effects if scale is None else effects * scale
+
+    def numbers(self, rows: Rows, variant: int) -> Iterator[np.ndarray]:
+        """Each numeric feature, with its gaps filled."""
+        if not self._readers:
+            names = self._names[: len(self.model.features)]
+            self._readers = [Doubles(self._columns[name], self._runtime) for name in names]
+        for j, reader in enumerate(self._readers):
+            yield filled(reader.read(rows.batch), self.model.fills[variant, rows.group, j])
+
+    def parts(self, rows: Rows, variant: int) -> Iterator[np.ndarray]:
+        """What each feature adds to the score: the numbers, then the categories."""
+        for j, values in enumerate(self.numbers(rows, variant)):
+            yield self.model.slopes[variant, rows.group, j] * values
+        yield from self._category_parts(rows, variant)
+
+    def score(self, rows: Rows, variant: int) -> np.ndarray:
+        """NaN for a row that has none."""
+        model = self.model
+        if rows.unknown is None:
+            out = np.broadcast_to(model.intercepts[variant], rows.batch.num_rows)
+        else:
+            out = np.where(rows.unknown, np.nan, model.intercepts[variant][rows.groups])
+        for part in self._category_parts(rows, variant):
+            out = out + part
+        if not self._names:
+            return out.copy()
+        slopes = Slopes(model.slopes[variant], model.fills[variant], rows.groups)
+        return add_numbers(self._numbers, rows.batch, slopes, out, self._runtime)
