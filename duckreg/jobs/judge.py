@@ -1,7 +1,7 @@
 """The jobs that compare a stored model with a target: `score` and `importance`."""
 
 import functools
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -77,7 +77,7 @@ class ScoreJob(_JudgingJob):
         self._slices = KeyIndex(task.keys, runtime, enums, MAX_GROUPS) if task.keys else None
         self._pairs = PairIndex(runtime)  # of a slice, and a group counted from 1
         self._tallies = {variant: Tally(self._model.family) for variant in self._judge.variants}
-        self.slices: pa.RecordBatch | None = None  # what names each slice in the result
+        self._slice_names: pa.RecordBatch | None = None
 
     def _cells(self) -> np.ndarray:
         if self._slices is None:
@@ -130,7 +130,11 @@ class ScoreJob(_JudgingJob):
         if self._slices is not None:
             if not self._pairs.size:
                 raise no_rows()
-            self.slices = self._slices.values()
+            self._slice_names = self._slices.values()
+
+    def rename_groups(self, rename: Callable[[pa.RecordBatch], pa.RecordBatch]) -> None:
+        if self._slice_names is not None:
+            self._slice_names = rename(self._slice_names)
 
     def finish(self) -> pl.DataFrame:
         model, (slices, groups) = self._model, self._cells()
@@ -145,8 +149,8 @@ class ScoreJob(_JudgingJob):
             for name in measures[0]
         }
         naming = {}
-        if self.slices is not None:
-            keys = self.slices.take(slices[shown % len(groups)])
+        if self._slice_names is not None:
+            keys = self._slice_names.take(slices[shown % len(groups)])
             naming = dict(zip(keys.schema.names, keys.columns, strict=True))
         steps = model.is_path or self.task.request.by_step
         return named_table(naming | model.naming(models[shown], steps, naming.keys()), columns)

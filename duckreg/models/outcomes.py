@@ -12,7 +12,7 @@ from duckreg.columns.labels import labels
 from duckreg.columns.names import Names
 from duckreg.columns.numbers import Doubles
 from duckreg.columns.requirements import require_number
-from duckreg.columns.types import Column, Kind
+from duckreg.columns.types import Column
 from duckreg.columns.values import without_nan
 from duckreg.errors import DuckregError, listing
 from duckreg.fits.families import Family
@@ -71,7 +71,7 @@ class OutcomeReader:
         # A model records only its event, so a third level is all that can show a stranger.
         self.other_levels: set[str] = set()
         plain = isinstance(outcome.expression, str)
-        if plain and outcome.event is not None and self._is_matched(columns[self._name]):
+        if plain and outcome.event is not None:
             self._matcher = Matcher([outcome.event], columns[self._name], runtime)
             self._seen = ValueIndex(runtime, name=self._name)
             return
@@ -79,11 +79,6 @@ class OutcomeReader:
             require_number(columns[name], "target")
         self._deriver = Deriver({} if plain else {self._name: outcome.expression}, columns, runtime)
         self._doubles = Doubles(self._deriver.columns[self._name], runtime)
-
-    @staticmethod
-    def _is_matched(column: Column) -> bool:
-        """Truth values and 0/1 say for themselves which rows are events."""
-        return column.kind in (Kind.TEXT, Kind.ENUM)
 
     def read(self, batch: pa.RecordBatch) -> np.ndarray:
         """NaN for a gap."""

@@ -16,16 +16,18 @@ from duckreg.runtime import Runtime
 
 ARGUMENTS = {
     "target": "y", "penalty": 0.1, "by": "g", "n_penalties": 3, "order_by": "row", "size": 20,
-    "features": ["a", "b"], "model": "given apart",
+    "features": ["a", "b"], "model": "given apart", "hypotheses": "a = 2",
 }  # fmt: skip
 
 
 @pytest.mark.parametrize("name", [name for name in FUNCTIONS if name != "moments"])
 def test_merging_parts_equals_updating_with_their_rows(name):
     frame, runtime = messy(0).with_row_index("row"), Runtime.start("cpu", None, Progress())
-    function, table = FUNCTIONS[name], frame.to_arrow()
-    request = parse(function, {k: v for k, v in ARGUMENTS.items() if k in function.parameters})
     model = StoredModel(frame.regreg.ridge("y", 1, by="g").to_arrow(), runtime)
+    if (function := FUNCTIONS[name]).reads_a_model:
+        frame = frame.regreg.ols("y", by=["g", "w"], covariance=True)
+    table = frame.to_arrow()
+    request = parse(function, {k: v for k, v in ARGUMENTS.items() if k in function.parameters})
     task = jobs.prepare(request, Names(frame.columns), model)
     columns = {column.name: column for column in types.from_arrow(table.schema)}
     whole, merged = jobs.start(task, columns, runtime), jobs.start(task, columns, runtime)
@@ -34,6 +36,7 @@ def test_merging_parts_equals_updating_with_their_rows(name):
         own = jobs.start(task, columns, runtime)
         own.update(batch)
         merged.merge(pickle.loads(pickle.dumps(own.part())))
+    merged.elsewhere = lambda look: [look(whole.store, runtime)]
     whole.end_scan()
     merged.end_scan()
     assert_same(merged.finish(), whole.finish())

@@ -12,6 +12,7 @@ from pathlib import Path
 import duckdb
 import matplotlib
 import nbformat
+import numpy as np
 import polars as pl
 import pytest
 from helpers import ROOT, connect, frame_of, problem
@@ -96,7 +97,9 @@ def public_callables():
 
 @pytest.mark.parametrize("function", public_callables(), ids=lambda function: function.__qualname__)
 def test_docstring_examples(function):
-    names = {"df": frame_of(*problem(0, rows=100)), "pl": pl, "duckreg": duckreg, "duckdb": duckdb}
+    x, y = problem(0, rows=100)
+    frame = frame_of(x, y, won=np.arange(100) % 3 == 0, visits=np.arange(100) % 4)
+    names = {"df": frame, "pl": pl, "duckreg": duckreg, "duckdb": duckdb}
     test = doctest.DocTestParser().get_doctest(
         inspect.getdoc(function), names, function.__name__, None, 0
     )

@@ -218,7 +218,8 @@ def _judging(request: Request, order: str, relation: str, model: str) -> tuple[s
     scan = f"SELECT {_fed(call, _EVERY_COLUMN)} FROM {relation}"
     fed = f"""
         SELECT greatest(scan.__duckreg_call, __duckreg_model) AS __duckreg_call,
-            scan.__duckreg_fed, __duckreg_loaded.__duckreg_keys, __duckreg_scores
+            coalesce(scan.__duckreg_fed, 0) AS __duckreg_fed,
+            __duckreg_loaded.__duckreg_keys, __duckreg_scores
             {", scan.__duckreg_keys AS __duckreg_slices" if slices else ""}
         FROM ({_sliced_scan(slices, call, relation) if slices else scan}) AS scan,
             __duckreg_loaded"""

@@ -40,6 +40,8 @@ def result_table(request: Request) -> str:
     if request.function.has_windows:
         return "rolling"
     usual = _usual_table(request.function)
+    if request.function.job in _OF_STORED_MODELS:
+        return usual
     return usual if RESULTS[usual].keys() >= set(request.keyed_columns) else "any_result"
 
 

@@ -10,6 +10,7 @@ from distributed import Client, LocalCluster
 from helpers import assert_same, messy
 
 import duckreg
+from duckreg.frontends.python.sources import PandasSource
 
 pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore:Sending large graph")
 
@@ -62,6 +63,24 @@ def test_moments_scores_and_refusals(client):
     assert_same(duckreg.predict(spread, model), frame.regreg.predict(model))
     with pytest.raises(duckreg.DuckregError, match="identifier"):
         duckreg.ols(spread.assign(name="row " + spread["noise"].astype(str)), "y")
+
+
+def test_models_are_applied_on_the_workers(client, monkeypatch):
+    frame, spread = partitioned(500)
+    model = duckreg.ols(frame, "y ~ a * c + exp(noise)", by="g", covariance=True)
+    expected = duckreg.predict(frame, model, interval="prediction")
+    scores, ranking = (
+        duckreg.score(frame, "y", model, by="c"),
+        duckreg.importance(frame, "y", model),
+    )
+    assert_same(duckreg.predict(spread, model, interval="prediction"), expected)
+    monkeypatch.setattr(PandasSource, "open", None)  # but only in this process
+    lazy = duckreg.predict_partitions(spread, model, interval="prediction")
+    assert lazy["prediction_low"].sum().compute() == pytest.approx(expected["prediction_low"].sum())
+    assert_same(duckreg.score(spread, "y", model, by="c"), scores)
+    assert_same(duckreg.importance(spread, "y", model), ranking)
+    with pytest.raises(duckreg.DuckregError, match="must be a number, but 'a'"):
+        duckreg.predict_partitions(spread.assign(a="text"), model)
 
 
 def test_a_worker_killed_midway(client, tmp_path):
