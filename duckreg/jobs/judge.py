@@ -26,6 +26,7 @@ from duckreg.models.outcomes import plan_outcomes
 from duckreg.models.score import Tally, require_room_to_rank
 from duckreg.models.stored import StoredModel
 from duckreg.problems.design import no_rows
+from duckreg.quoting import fold_case
 from duckreg.request.parse import Request
 from duckreg.request.results import RANK
 from duckreg.runtime import Runtime
@@ -47,6 +48,10 @@ class _JudgingJob(Job):
             raise DuckregError(
                 "by 'step' means the steps of a path, which this model lacks. "
                 "To slice by the source's own column, rename it."
+            )
+        if model.targets is not None and "target" in map(fold_case, by):
+            raise DuckregError(
+                "The result would have two columns named 'target'. Rename the slice."
             )
         options = replace(request.options, by=(*by, *["step"] * request.by_step))
         targets = (name for outcome in outcomes for name in columns_of(outcome.expression))

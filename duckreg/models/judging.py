@@ -37,7 +37,8 @@ class Judge:
         self.variants = [variant for outcome in outcomes for variant in outcome.variants]
         self._outcomes, self._runtime = outcomes, runtime
         self._readers = [OutcomeReader(own, model.family, columns, runtime) for own in outcomes]
-        self._block_rows = max(_BLOCK_ROWS, model.shape[1])  # each block adds to every group
+        usual = max(_BLOCK_ROWS, model.shape[1])  # each block adds to every group
+        self._block_rows = min(usual, self.scores.block_rows(self.variants))
 
     def blocks(self, batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
         for start in range(0, len(batch), self._block_rows):
@@ -45,10 +46,11 @@ class Judge:
             self._runtime.progress.advance(len(block))
 
     def judged(self, batch: pa.RecordBatch, rows: Rows) -> Iterator[Judged]:
+        scores = self.scores.scores(rows, self.variants)
         for outcome, reader in zip(self._outcomes, self._readers, strict=True):
             actual = reader.read(batch)
             for variant in outcome.variants:
-                yield Judged(variant, actual, self.scores.score(rows, variant))
+                yield Judged(variant, actual, next(scores))
 
     @property
     def other_levels(self) -> list[set[str]]:

@@ -1,6 +1,7 @@
 """A stored model's linear score on batches of rows, and the parts that it is the sum of."""
 
-from collections.abc import Iterator, Mapping
+import sys
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,8 @@ from duckreg.models.matchers import Combinations, Matcher
 from duckreg.models.stored import Category, StoredModel
 from duckreg.runtime import Runtime
 from duckreg.terms.expressions import Expression, Operation, fold, label
+
+_DENSE, _BLOCK_VALUES = 8, 2**22
 
 
 class Sum(NamedTuple):
@@ -43,7 +46,7 @@ class Rows(NamedTuple):
 
 
 def filled(values: np.ndarray, fills: np.ndarray) -> np.ndarray:
-    return np.where(np.isnan(values), fills, values)
+    return np.where(gaps, fills, values) if (gaps := np.isnan(values)).any() else values
 
 
 class LinearScores:
@@ -147,19 +150,51 @@ class LinearScores:
             effects = category.effects[variant][rows.group, cells]
             yield effects if scale is None else effects * scale
 
+    def _raw_numbers(self, rows: Rows) -> Iterator[np.ndarray]:
+        if not self._readers:
+            self._readers = [Doubles(self._columns[name], self._runtime) for name in self._names]
+        for name, reader in zip(self._names, self._readers, strict=True):
+            yield reader.read(rows.batch.select([name]))
+
     def numbers(self, rows: Rows, variant: int) -> Iterator[np.ndarray]:
         """Each numeric feature, with its gaps filled."""
-        if not self._readers:
-            names = self._names[: len(self.model.features)]
-            self._readers = [Doubles(self._columns[name], self._runtime) for name in names]
-        for j, reader in enumerate(self._readers):
-            yield filled(reader.read(rows.batch), self.model.fills[variant, rows.group, j])
+        for j, values in zip(
+            range(len(self.model.features)), self._raw_numbers(rows), strict=False
+        ):
+            yield filled(values, self.model.fills[variant, rows.group, j])
 
     def parts(self, rows: Rows, variant: int) -> Iterator[np.ndarray]:
         """What each feature adds to the score: the numbers, then the categories."""
         for j, values in enumerate(self.numbers(rows, variant)):
             yield self.model.slopes[variant, rows.group, j] * values
         yield from self._category_parts(rows, variant)
+
+    def scores(self, rows: Rows, variants: Sequence[int]) -> Iterator[np.ndarray]:
+        """`rows` should be no more than `block_rows`."""
+        if not self._is_dense(variants):
+            yield from (self.score(rows, variant) for variant in variants)
+            return
+        model, numbers = self.model, np.array(list(self._raw_numbers(rows)))
+        slopes, gaps = model.slopes[variants, 0], np.isnan(numbers)
+        numbers[gaps] = 0.0
+        sums = slopes @ numbers + model.intercepts[variants]
+        if (gappy := gaps.any(1)).any():
+            fills = (slopes * model.fills[variants, 0])[:, gappy]
+            marks = gaps[gappy].astype(float)
+            sums += np.nan_to_num(fills) @ marks
+            sums[np.isnan(fills) @ marks > 0] = np.nan
+        for variant, own in zip(variants, sums, strict=True):
+            yield sum(self._category_parts(rows, variant), own)
+
+    def _is_dense(self, variants: Sequence[int]) -> bool:
+        """Whether one product of matrices beats a pass over the numbers for each variant."""
+        return not self._keys and min(len(variants), len(self._names)) >= _DENSE
+
+    def block_rows(self, variants: Sequence[int], holds_numbers: bool = False) -> int:
+        """How many rows to take at a time, if a matrix of their numbers is needed."""
+        if not (holds_numbers or self._is_dense(variants)):
+            return sys.maxsize
+        return max(_BLOCK_VALUES // (len(self._names) + len(variants)), 16)
 
     def score(self, rows: Rows, variant: int) -> np.ndarray:
         """NaN for a row that has none."""

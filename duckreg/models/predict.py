@@ -13,11 +13,6 @@ from duckreg.models.stored import StoredModel
 from duckreg.request.options import Options
 from duckreg.request.results import prediction_columns
 
-__all__ = ["Outputs", "Predictor", "Sum", "plan_outputs"]
-
-# Intervals hold all the numbers of this many rows at once.
-_INTERVAL_ROWS = 2**15
-
 
 class Outputs(NamedTuple):
     names: list[str]
@@ -52,13 +47,13 @@ class Predictor:
     def predict(self, batch: pa.RecordBatch) -> list[np.ndarray]:
         """A column for each of the outputs, with NaN for no value."""
         scores, intervals = self._scores, self.outputs.intervals
-        if intervals is not None and len(batch) > _INTERVAL_ROWS:
-            starts = range(0, len(batch), _INTERVAL_ROWS)
-            parts = [self.predict(batch.slice(start, _INTERVAL_ROWS)) for start in starts]
+        variants = self.outputs.variants
+        if len(batch) > (step := scores.block_rows(variants, intervals is not None)):
+            parts = [self.predict(batch.slice(k, step)) for k in range(0, len(batch), step)]
             return [np.concatenate(column) for column in zip(*parts, strict=True)]
         rows, columns = scores.read(batch), []
-        for variant in self.outputs.variants:
-            columns.append(score := scores.score(rows, variant))
+        for variant, score in zip(variants, scores.scores(rows, variants), strict=True):
+            columns.append(score)
             if intervals is not None:
                 reach = intervals.reach(scores, rows, variant)
                 columns += [score - reach, score + reach]

@@ -54,8 +54,7 @@ def _unless(fault: pl.Expr, value: pl.Expr, message: str) -> pl.Expr:
 
 
 def _pick(values: np.ndarray, index: pl.Expr) -> pl.Expr:
-    known = pl.Series(np.arange(values.size))
-    return index.replace_strict(known, pl.Series(values.ravel()), default=None)
+    return pl.lit(values.ravel().tolist(), pl.List(pl.Float64)).list.get(index)
 
 
 def _sum(terms: Sequence[pl.Expr]) -> pl.Expr:

@@ -208,8 +208,23 @@ def test_several_targets_equal_each_alone(front):
     assert_same(front.score(frame, "y", model), scores.filter(target="y"))
     with front.refuses("no target 'a'"):
         front.score(frame, ["y", "a"], model)
+    with front.refuses("two columns named 'target'"):
+        front.score(frame.with_columns(target=1), "y", model, by="target")
     with front.refuses("has one target"):
         front.predict(frame, alone, targets="y")
+
+
+@pytest.mark.parametrize("missing", ["drop", "impute"])
+def test_many_targets_and_numbers_equal_each_alone(missing):
+    rng, targets = np.random.default_rng(0), [f"column_{j}" for j in range(9)]
+    values = np.where(rng.random((300, 18)) < 0.01, np.nan, rng.normal(size=(300, 18)))
+    frame = pl.DataFrame(values).hstack(messy(0)["c", "a"])
+    model = duckreg.ridge(frame, targets, 1, offset="a", missing=missing)
+    found = duckreg.predict(frame, model)
+    for target in targets:
+        alone = duckreg.predict(frame, model.filter(target=target).drop("target"))["prediction"]
+        assert_allclose(found[f"prediction_{target}"], alone)
+    assert len(duckreg.score(frame, targets, model)) == 9
 
 
 def test_several_targets_are_exported_as_a_struct(sql):
