@@ -68,16 +68,17 @@ class StoredModel:
         fitted = self._any(rows["estimate"].is_not_null())
         self._imputes = self._any(rows["fill"].is_not_null())
         self._penalised = self._any(rows["penalty"] > 0) if "penalty" in rows else fitted & False
-        self.lists_effects = "status" in rows and (rows["status"] == "absorbed").any()
+        self.lists_effects = "status" in rows and "absorbed" in rows["status"].unique().to_list()
         self.absorbs = self.lists_effects or stored.has(*results.WITHIN)
-        rows = rows.with_columns(pl.col("estimate").fill_null(0.0), row=np.arange(len(rows)))
+        rows.replace_column(rows.get_column_index("estimate"), rows["estimate"].fill_null(0.0))
+        rows = rows.hstack([pl.Series("row", np.arange(len(rows)))])
         self.intercepts = np.where(fitted, 0.0, np.nan)
-        constant = rows.filter(pl.col("feature").is_null())
+        constant = _chosen(rows, rows["feature"].is_null())
         self.intercepts[self._where(constant)] += constant["estimate"].to_numpy()
         self._row_slot = np.zeros(len(rows), np.int64)
         self._definitions = _read_definitions(rows)
-        self._read_numbers(rows.filter(pl.col("term") == pl.col("feature")))
-        self._read_categories(rows.filter(pl.col("term") != pl.col("feature")))
+        self._read_numbers(_chosen(rows, rows["term"] == rows["feature"]))
+        self._read_categories(_chosen(rows, rows["term"] != rows["feature"]))
         for definition in self._definitions.values():
             self.time_units |= definition.units
 
@@ -96,7 +97,7 @@ class StoredModel:
             self.keys = index.values()
         if targets is not None:
             variant = _numbered(targets)
-        rows = rows.with_columns(group=group, variant=variant)
+        rows = rows.hstack([pl.Series("group", group), pl.Series("variant", variant)])
         self._repeated = _repeated_term(rows)
         if self._repeated is not None:
             if "step" not in rows or _repeated_term(rows, "step") is not None:
@@ -252,9 +253,9 @@ class StoredModel:
                         raise _disagreement(self.features[j])
                     self.numbers[j] = number
         self.numbers += [] if self.offset is None else [self.offset]
-        self.time_units: dict[str, str] = dict(
-            rows.select("feature", "level").drop_nulls().unique().rows()
-        )
+        self.time_units: dict[str, str] = {}
+        if rows["level"].null_count() < len(rows):
+            self.time_units = dict(rows.select("feature", "level").drop_nulls().unique().rows())
         self._require_room(2 * len(self.numbers), "terms")
         self.slopes, self.fills = np.zeros((2, *self.shape, len(self.numbers)))
         positions = _positions(rows["feature"], self.features)
@@ -319,6 +320,11 @@ class StoredModel:
         return Category(rows["feature"][0], tuple(levels), cells, number, effects, fills, first)
 
 
+def _chosen(rows: pl.DataFrame, wanted: pl.Series) -> pl.DataFrame:
+    """`filter` plans a query, which takes longer than the rest of a small prediction."""
+    return rows[np.flatnonzero(wanted.to_arrow().fill_null(False))]
+
+
 def _columns_of(expressions: Iterable[Expression]) -> list[str]:
     names = ([own] if isinstance(own, str) else columns_of(own) for own in expressions)
     return list(dict.fromkeys(name for own in names for name in own))
@@ -337,7 +343,7 @@ def _numbered(values: pl.Series) -> np.ndarray:
 
 def _repeated_term(rows: pl.DataFrame, *more: str) -> str | None:
     names = ["group", "variant", "term", "feature", "level", *more]
-    twice = rows.select(names + ["definition"] * ("definition" in rows)).is_duplicated()
+    twice = rows[names + ["definition"] * ("definition" in rows)].is_duplicated()
     return rows["term"].filter(twice)[0] if twice.any() else None
 
 

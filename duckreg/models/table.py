@@ -44,10 +44,10 @@ def too_new(sign: str) -> DuckregError:
 class ModelTable(NamedTuple):
     table: pa.Table
     keys: list[str]
+    others: frozenset[str]  # a key may have the name of a column that only some models have
 
     def has(self, *names: str) -> bool:
-        """A key may have the name of a column that only some models have."""
-        return all(name in self.table.column_names and name not in self.keys for name in names)
+        return self.others.issuperset(names)
 
     def series(self, name: str) -> pl.Series:
         return as_series(unite(self.table[name].chunks, name, False), name)
@@ -103,7 +103,8 @@ def open_table(table: pa.Table) -> ModelTable:
     if not table.num_rows:
         raise DuckregError("model has no rows. Check its filters.")
     names = table.column_names
-    stored = ModelTable(table, key_columns(names) if "term" in names else [])
+    keys = key_columns(names) if "term" in names else []
+    stored = ModelTable(table, keys, frozenset(names[len(keys) :]))
     if stored.has(VERSION_COLUMN):
         version = stored.typed(VERSION_COLUMN).max()
         if isinstance(version, float) and version > VERSION:
