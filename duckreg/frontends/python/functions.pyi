@@ -1132,7 +1132,7 @@ def predict(
         targets: Which of a model's several targets to predict. SQL needs this list.
 
     Returns:
-        The source's rows and columns, and the prediction.
+        The source's rows and columns, and the predictions.
 
     Raises:
         DuckregError: Names what is wrong with an argument or the data, and the fix.
@@ -1142,12 +1142,7 @@ def predict(
     """
 
 def score(
-    source: Table | Array,
-    target: Names | Vector,
-    model: Table,
-    *,
-    by: Names | None = None,
-    family: Literal["gaussian", "binomial", "poisson"] = "gaussian",
+    source: Table | Array, target: Names | Vector, model: Table, *, by: Names | None = None
 ) -> pl.DataFrame:
     """Measure a model's errors on these rows.
 
@@ -1156,10 +1151,9 @@ def score(
         target: The column to predict, a list of them, or a formula.
         model: The result of a fit, as any table.
         by: Key columns: one result per distinct key.
-        family: The loss: 'gaussian' for squared errors, 'binomial' for yes/no, 'poisson' for counts.
 
     Returns:
-        A row per model, with any keys and n_obs, r2, rmse, mae.
+        A row per model, slice and step, with any keys and n_obs, r2, rmse, mae.
 
     Raises:
         DuckregError: Names what is wrong with an argument or the data, and the fix.
@@ -1193,7 +1187,7 @@ def wald_test(
     """Test linear hypotheses about the model that is the source.
 
     Args:
-        source: A Polars or pandas frame, a DuckDB relation, an Arrow stream, a Dask DataFrame or a matrix.
+        source: The result of a fit, as any table.
         hypotheses: Linear equations in the model's terms, such as 'a = 2 * b'.
         confidence: The level of the intervals.
 
@@ -1205,7 +1199,7 @@ def wald_test(
         DuckregError: Names what is wrong with an argument or the data, and the fix.
 
     Example:
-        >>> result = duckreg.wald_test(df, ["x1 = x2"])
+        >>> result = duckreg.wald_test(duckreg.ols(df, "y", covariance=True), ["x1 = x2"])
     """
 
 def rolling(
