@@ -4,9 +4,10 @@ from collections.abc import Mapping
 
 from duckreg.columns.names import Names
 from duckreg.columns.types import Column, Kind
-from duckreg.jobs.apply import PredictJob, ScoreJob
+from duckreg.jobs.apply import PredictJob, WaldTestJob
 from duckreg.jobs.base import Job, Task
 from duckreg.jobs.fit import TABLES, FitJob, MomentsJob, TextTargetJob
+from duckreg.jobs.judge import ImportanceJob, ScoreJob
 from duckreg.jobs.rolling import RollingJob
 from duckreg.jobs.targets import TargetsJob
 from duckreg.models.stored import StoredModel
@@ -21,6 +22,8 @@ JOBS: dict[str, type[Job]] = {
     "rolling": RollingJob,
     "predict": PredictJob,
     "score": ScoreJob,
+    "importance": ImportanceJob,
+    "test": WaldTestJob,
 }
 
 

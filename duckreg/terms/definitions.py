@@ -36,8 +36,13 @@ class Definition(NamedTuple):
     def from_json(cls, text: str) -> "Definition":
         try:
             fields = json.loads(text)
+            if later := fields.keys() - cls._fields:
+                raise ValueError(f"{min(later)!r} may be of a later format. If so, upgrade duckreg")
             number = fields.get("number") and parse_arithmetic(fields["number"])
-            return cls(number, dict(fields.get("levels", {})), dict(fields.get("units", {})))
+            levels, units = dict(fields.get("levels", {})), dict(fields.get("units", {}))
+            if not all(isinstance(own, str | None) for own in (*levels.values(), *units.values())):
+                raise ValueError("levels and units must be text")
+            return cls(number, levels, units)
         except (ValueError, AttributeError, TypeError) as error:
             raise DuckregError(
                 f"The model's definition {text[:80]!r} is damaged: {error}"

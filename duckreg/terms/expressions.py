@@ -30,9 +30,15 @@ def _infix(symbol: str, binding: int, apply: Callable[..., Any]) -> Operator:
     return Operator(f"{{}} {symbol} {{}}", binding, apply, apply, f"({{}} {symbol} {{}})")
 
 
+# DuckDB has no log1p. The quotient makes up for the digits that 1 + x loses.
+_SQL_LOG1P = (
+    "list_transform([{}], lambda __duckreg_x: if(1 + __duckreg_x = 1, __duckreg_x, "
+    "ln(1 + __duckreg_x) * (__duckreg_x / (1 + __duckreg_x - 1))))[1]"
+)
+
 FUNCTIONS = {
     "log": _function("log", "ln({})"),
-    "log1p": _function("log1p", "ln(1 + {})"),
+    "log1p": _function("log1p", _SQL_LOG1P),
     "exp": _function("exp", "exp({})"),
     "sqrt": _function("sqrt", "sqrt({})"),
     "abs": _function("abs", "abs({})"),

@@ -16,7 +16,7 @@ from duckreg.jobs import Job
 from duckreg.jobs.apply import PredictJob
 from duckreg.jobs.fit import FitJob
 from duckreg.kernels import accumulate, arrow, block, vectors
-from duckreg.models.predict import Sum
+from duckreg.models.linear import Sum
 
 vectors.link({name: getattr(duckdb, name).address for name in vectors.IMPORTS})
 
@@ -210,7 +210,11 @@ class BatchPredictor:
 
     def visit(self, out: int) -> None:
         self._feeding.look_for_interrupt()
-        if (batch := self.copier.take()) is not None:
+        if (batch := self.copier.take()) is None:
+            return
+        if len(self._predictor.outputs.names) > 1:
+            exchange.write(self._predictor.as_lists(batch), out)
+        else:
             predictions = self._predictor.predict(batch)[0]
             ctypes.memmove(duckdb.vector_get_data(out), predictions.ctypes.data, predictions.nbytes)
             vectors.nan_to_null(out, len(predictions))
