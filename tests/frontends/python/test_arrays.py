@@ -125,6 +125,19 @@ def test_a_matrix_of_targets():
         assert_allclose(estimates(found.filter(target=f"y{k}")), estimates(alone), rtol=1e-10)
 
 
+def test_models_of_several_targets_intervals_and_offsets_apply_to_arrays():
+    frame, targets = frame_of(X, Y), np.c_[Y, np.sin(Y)]
+    both, named = duckreg.ridge(X, targets, 1), frame.with_columns(y0=Y, y1=np.sin(Y))
+    assert_same(duckreg.predict(X, both), duckreg.predict(frame, both)[:, -2:])
+    assert_same(duckreg.score(X, targets, both), duckreg.score(named, ["y0", "y1"], both))
+    model = duckreg.ols(X, Y, offset="x3", covariance=True)
+    expected = duckreg.predict(frame, model, interval="prediction")[:, -3:]
+    assert_same(duckreg.predict(X, model, interval="prediction"), expected)
+    assert_same(duckreg.importance(X, Y, model), duckreg.importance(frame, "y", model))
+    with pytest.raises(duckreg.DuckregError, match="no column 'offset'"):
+        duckreg.predict(X, duckreg.ols(X, Y, offset=np.cos(Y)))
+
+
 def test_predict_and_score():
     model = duckreg.ridge(X, Y, 1)
     w, holed = estimates(model), X.copy()
@@ -216,6 +229,8 @@ def test_refusals(x, y, options, message):
 def test_an_array_is_no_model():
     with pytest.raises(duckreg.DuckregError, match="model must be a Polars"):
         duckreg.predict(X, X)
+    with pytest.raises(duckreg.DuckregError, match="model"):
+        duckreg.wald_test(X, ["x0 = 0"])
 
 
 @pytest.mark.gpu
