@@ -63,7 +63,7 @@ def two_categories(levels=30, rows=1500):
     return pl.DataFrame({"a": a, "b": b, "x": x, "y": y}), dummies, y
 
 
-def test_tied_levels_need_neither_the_precise_solver_nor_a_spectrum_for_each_step(monkeypatch):
+def test_tied_levels_need_no_factorisation_for_each_steps_ties_or_gap(monkeypatch):
     frame, dummies, y = two_categories()
     options = {"categorical": ["a", "b"], "penalties": np.logspace(-2, -5, 7)}
     with monkeypatch.context() as slowly:
@@ -72,6 +72,7 @@ def test_tied_levels_need_neither_the_precise_solver_nor_a_spectrum_for_each_ste
         slowly.setattr(gap, "_TIED", 0)
         expected = duckreg.lasso_path(frame, "y", **options)
     monkeypatch.delattr(precise, "_minimise")
+    monkeypatch.delattr(gap, "_newton_gap")
     monkeypatch.delattr(ties, "null_vectors")
     found = duckreg.lasso_path(frame, "y", **options)
     assert_same(found, expected)
