@@ -22,14 +22,16 @@ from duckreg.kernels.block import (
     read,
     round_up,
 )
-from duckreg.kernels.double_double import add, add_column, multiply, scale
+from duckreg.kernels.double_double import add, add_column, scale
 from duckreg.kernels.jit import ONE, ZERO, Pointer, kernel, routine
 from duckreg.kernels.simd import (
     LANES,
     PAIRED,
     at,
+    fma,
     load,
     load_first,
+    negative,
     over_products,
     pointer,
     prefetch,
@@ -140,10 +142,15 @@ def _add_each(k: int, a: Any, b: Any, a_low: Any, b_low: Any, cells: tuple[Cell,
     cell, coming = cells
     prefetch(coming.high, k)
     prefetch(coming.low, k)
-    value, rest = multiply(a, a_low, b, b_low)
-    value, rest = add(load(cell.high, k), load(cell.low, k), value, rest)
-    store(cell.high, k, value)
-    store(cell.low, k, rest)
+    # A double-double product and sum in one, which takes two additions fewer.
+    before = load(cell.high, k)
+    high = before + a * b
+    taken = high - before
+    lost = (before - (high - taken)) + fma(a, b, negative(taken))
+    low = lost + fma(a, b_low, fma(a_low, b, load(cell.low, k)))
+    rounded = high + low
+    store(cell.high, k, rounded)
+    store(cell.low, k, low - (rounded - high))
 
 
 @register_jitable(inline="always")

@@ -120,6 +120,7 @@ def _end_queries() -> None:
     for number in list(entries):
         end(number, "Python is exiting.")
     others = (t for t in threading.enumerate() if t.daemon and t.name != "duckreg")
-    if (entries or shared.update) and any(others):
+    if (entries or shared.has_aggregated) and any(others):
+        wait_until_idle(20 if shared.has_aggregated else 0)  # the kernels may be compiling
         time.sleep(0.3)
     wait_until_idle(5)

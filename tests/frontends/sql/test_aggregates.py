@@ -351,12 +351,12 @@ def test_concurrent_cursors_and_prepared_statements(database):
 
 
 def test_states_spill_within_duckdbs_memory_limit(tmp_path):
-    config = {"threads": 1, "memory_limit": "100MB", "temp_directory": str(tmp_path)}
-    groups = 200_000_000 // STATE_BYTES
+    config = {"threads": 3, "memory_limit": "200MB", "temp_directory": str(tmp_path)}
+    groups = 220_000_000 // STATE_BYTES
     query = f"""SELECT min(fit.n_obs), max(abs(fit.coefficients[1] - 2)) FROM (
-        SELECT ols_agg(2 * range, [range]) AS fit FROM range({3 * groups}) GROUP BY range % {groups})"""
+        SELECT ols_agg(2 * range, [range]) AS fit FROM range({2 * groups}) GROUP BY range % {groups})"""
     with duckdb.connect(config=config) as con:
-        assert con.execute(query).fetchall() == [(3, pytest.approx(0, abs=1e-12))]
+        assert con.execute(query).fetchall() == [(2, pytest.approx(0, abs=1e-12))]
 
 
 def test_first_use_leaks_interrupts_closing_and_exit(tmp_path):

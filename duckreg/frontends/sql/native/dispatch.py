@@ -9,7 +9,9 @@ from duckreg.errors import DuckregError
 from duckreg.frontends.sql import callbacks, running
 from duckreg.frontends.sql.native import exchange, tickets
 from duckreg.frontends.sql.native.capi import Word, duckdb
+from duckreg.frontends.sql.native.shared import shared
 from duckreg.frontends.sql.signatures import SIGNATURES
+from duckreg.threads import submit
 
 if TYPE_CHECKING:
     from duckreg.frontends.sql.native.readers import Reader
@@ -92,13 +94,22 @@ def dispatch(info: int, function: int, chunk: int, out: int, kernel_ran: bool) -
     return True
 
 
+def _load_aggregates() -> None:
+    with _loading:
+        from duckreg.frontends.sql.native import aggregates
+
+        aggregates.link()
+
+
 def dispatch_aggregate(info: int, wanted: int, call: int, state_list: int, out: int) -> bool:
     """Likewise, for the aggregates that users call."""
     try:
-        with _loading:
-            from duckreg.frontends.sql.native import aggregates
+        if not shared.combine:
+            # On a thread of ours, Ctrl-C cannot break an import off, and Python's exit waits.
+            shared.has_aggregated = True
+            submit(_load_aggregates).result()
+        from duckreg.frontends.sql.native import aggregates
 
-            aggregates.link()
         function = duckdb.aggregate_function_get_extra_info(info)
         aggregates.serve(function, wanted, call, state_list, out)
     except Exception as error:

@@ -11,6 +11,7 @@ class Shared(ctypes.Structure):
         ("exiting", Word),
         ("tickets_key", Word),  # under which each thread finds its tickets
         ("revoke", Word),  # the address of that stub
+        ("has_aggregated", Word),  # if so, a query that we know nothing of may call Python
         ("update", Word),  # the addresses of the aggregates' kernels, once one has been used
         ("combine", Word),
         ("types", Word),  # and of the storages that they find by type
