@@ -273,7 +273,7 @@ def test_refusals(db, call, message):
 @pytest.mark.parametrize("call", ["ridge_agg(y, [a], row // 16)", "ols_agg(y, [a, a][:1 + row // 16])"])  # fmt: skip
 def test_states_that_disagree_do_not_merge(db, call):
     """Each node of the window's tree has 16 rows, which agree."""
-    with pytest.raises(duckdb.InvalidInputException, match="in a group or window|of a group"):
+    with pytest.raises(duckdb.InvalidInputException, match=r"in a group or window|of a group"):
         db.execute(f"SELECT {call} OVER (ORDER BY row // 16) FROM t WHERE row < 32").fetchall()
 
 
@@ -289,7 +289,7 @@ def test_states_that_disagree_do_not_merge(db, call):
 def test_on_a_database_older_than_the_import(query):
     with connect("python") as con:
         con.execute("CREATE TABLE t AS SELECT 1 AS g, 2 AS x, 3 AS y")
-        with pytest.raises(duckdb.Error, match="_agg is not available, .* Import duckreg first"):
+        with pytest.raises(duckdb.Error, match=r"_agg is not available, .* Import duckreg first"):
             con.execute(query).fetchall()
 
 
