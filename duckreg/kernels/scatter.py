@@ -153,7 +153,7 @@ def _add_each(k: int, a: Any, b: Any, a_low: Any, b_low: Any, cells: tuple[Cell,
     store(cell.low, k, low - (rounded - high))
 
 
-@register_jitable(inline="always")
+@register_jitable(inline="always")  # type: ignore[untyped-decorator]
 def add_products(cell: Cell, row: Pointer, row_low: Pointer, coming: Cell) -> None:
     """Of a shifted row that ends in zeros. Meanwhile the `coming` cell is fetched."""
     _add_each(row, row_low, cell.width * (cell.width + 1) >> 1, (cell, coming))

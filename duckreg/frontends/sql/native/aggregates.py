@@ -1,5 +1,6 @@
 """What Python does for the aggregates: load their kernels, word their faults, and solve."""
 
+import ctypes
 import functools
 import math
 from collections.abc import Iterator
@@ -16,7 +17,7 @@ from duckreg.fits import compact
 from duckreg.fits.tables import NO_ROWS
 from duckreg.frontends.sql.aggregates import AGGREGATES, Aggregate
 from duckreg.frontends.sql.native import exchange
-from duckreg.frontends.sql.native.capi import VECTOR, TypeId, Word, duckdb
+from duckreg.frontends.sql.native.capi import VECTOR, TypeId, duckdb
 from duckreg.frontends.sql.native.fields import NUMBER_STORAGE
 from duckreg.frontends.sql.native.shared import keep_for_good, shared
 from duckreg.kernels import arrow, state_layout, states, vectors
@@ -48,7 +49,7 @@ def link() -> None:
 
 
 @functools.lru_cache(64)
-def _request(aggregate: Aggregate, penalty: float | None, l1_ratio: float | None) -> Request:
+def _request(aggregate: Aggregate, penalty: float, l1_ratio: float) -> Request:
     settings = dict(zip(aggregate.settings, (penalty, l1_ratio), strict=False))
     return parse(FUNCTIONS[aggregate.function], {"target": "y", **settings})
 
@@ -144,6 +145,7 @@ def _models(aggregate: Aggregate, addresses: np.ndarray) -> pa.Array:
         if not first["kept"]:
             parts.append(_without_rows(aggregate, len(own)))
             continue
+        # Each group's own penalty takes the place of this 0.
         request = _request(aggregate, 0.0, float(first["l1_ratio"]))
         summary, penalties = _summary(addresses[own], first), headers["penalty"][own]
         # Python waits at exit for our own threads to leave torch, but knows nothing of DuckDB's.
@@ -154,7 +156,7 @@ def _models(aggregate: Aggregate, addresses: np.ndarray) -> pa.Array:
 
 
 def _finalize(aggregate: Aggregate, state_list: int, out: int, count: int, offset: int) -> None:
-    addresses = np.frombuffer((Word * count).from_address(state_list), np.int64)
+    addresses = np.frombuffer(ctypes.string_at(state_list, 8 * count), np.int64).copy()
     for start in range(0, count, VECTOR):
         exchange.write(_models(aggregate, addresses[start : start + VECTOR]), out, offset + start)
 
@@ -162,7 +164,7 @@ def _finalize(aggregate: Aggregate, state_list: int, out: int, count: int, offse
 def serve(function: int, wanted: int, call_address: int, state_list: int, out: int) -> None:
     """`wanted` is FINALIZE, a kernel's fault, or LINK for nothing more than `link`."""
     aggregate = AGGREGATES[function]
-    call = np.frombuffer((Word * len(CALL)).from_address(call_address), CALL)[0]
+    call = np.frombuffer(ctypes.string_at(call_address, CALL.itemsize), CALL)[0]
     if wanted == state_layout.FINALIZE:
         _finalize(aggregate, state_list, out, int(call["count"]), int(call["offset"]))
     elif wanted != state_layout.LINK:

@@ -320,7 +320,7 @@ define void @model_destroy(ptr %states, i64 %count) {
 
 _NUMBERS = {
     "TICKETS": TICKETS,
-    "CALL_WORDS": len(state_layout.CALL),
+    "CALL_WORDS": state_layout.CALL.itemsize // 8,
     "STATE_BYTES": state_layout.STATE_BYTES,
     "LINK": state_layout.LINK,
     "FINALIZE": state_layout.FINALIZE,
