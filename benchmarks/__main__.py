@@ -3,7 +3,18 @@
 import sys
 import warnings
 
-from benchmarks import expressions, gpu, paths, resources, sql, tables, tall, timing, untuned
+from benchmarks import (
+    aggregates,
+    expressions,
+    gpu,
+    paths,
+    resources,
+    sql,
+    tables,
+    tall,
+    timing,
+    untuned,
+)
 
 
 def wanted(name):
@@ -12,7 +23,7 @@ def wanted(name):
 
 warnings.filterwarnings("ignore", module="sklearn")  # it often stops short; the checks decide
 print(timing.HEADER)
-for module in (tall, sql, tables, expressions, paths, untuned, gpu):
+for module in (tall, sql, aggregates, tables, expressions, paths, untuned, gpu):
     for suite in module.SUITES:
         for case in suite() if wanted(f"{module.__name__}.{suite.__name__}") else ():
             print(timing.measure(case), flush=True)
