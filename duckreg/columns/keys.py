@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from duckreg.columns.types import value_type
 from duckreg.columns.values import decoded, interval_length, plain, sort_order, takeable, unusable
 from duckreg.columns.widening import alike, declared_values, merge_orders
-from duckreg.kernels import hashing
+from duckreg.kernels import direct, hashing
 from duckreg.runtime import Runtime
 
 _ROWS_PER_THREAD = 50_000
@@ -64,6 +64,44 @@ class WordIndex:
         return found
 
 
+class CloseWordIndex(WordIndex):
+    """For very many words that lie close together, as identifiers do: they need no hashing."""
+
+    def __init__(self, runtime: Runtime, limit: int = _NO_LIMIT) -> None:
+        super().__init__(runtime, limit)
+        self._places: np.ndarray | None = np.empty(0, np.int32)  # id + 1, for each word in range
+        self._least = 0
+
+    def encode(self, words: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        if len(words):
+            self._cover(words)
+        if self._places is None:
+            return super().encode(words)
+        ids, firsts = np.empty(len(words), np.int32), np.empty(len(words), np.int64)
+        added = direct.number(self._places, self._least, words, ids, self.size, firsts)
+        self.size += added
+        if self.size > self._limit:
+            raise TooManyKeys
+        return ids, firsts[:added]
+
+    def _cover(self, words: np.ndarray) -> None:
+        """Give these words their places or, if that would waste memory, turn to hashing."""
+        if (old := self._places) is None:
+            return
+        least, stop = int(words.min()), int(words.max()) + 1
+        if len(old):
+            least, stop = min(least, self._least), max(stop, self._least + len(old))
+        if stop - least > 4 * (self.size + len(words)) + len(old):
+            known = np.flatnonzero(old)
+            self._table = np.zeros((2 ** (10 + (self.size >> 9).bit_length()), 2), np.int64)
+            hashing.move_entries(np.stack([known + self._least, old[known]], 1), self._table)
+            self._places = None
+        elif stop - least > len(old):
+            self._places, before = np.zeros(stop - least, np.int32), self._least - least
+            self._places[before * bool(len(old)) :][: len(old)] = old
+            self._least = least
+
+
 class PairIndex:
     """Ids for pairs of ids."""
 
@@ -77,8 +115,9 @@ class PairIndex:
 
     def encode(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         ids, new = self._words.encode((first.astype(np.int64) << 32) | second)
-        self.first = np.concatenate([self.first, first[new]])
-        self.second = np.concatenate([self.second, second[new]])
+        if len(new):
+            self.first = np.concatenate([self.first, first[new]])
+            self.second = np.concatenate([self.second, second[new]])
         return ids
 
 
@@ -112,14 +151,21 @@ class ValueIndex:
     """
 
     def __init__(
-        self, runtime: Runtime, enum: bool = False, limit: int = _NO_LIMIT, name: str = "cluster"
+        self,
+        runtime: Runtime,
+        enum: bool = False,
+        limit: int = _NO_LIMIT,
+        name: str = "cluster",
+        many: bool = False,
     ) -> None:
+        """`many` if there may be nearly as many values as rows."""
+        self._word_index = CloseWordIndex if many else WordIndex
         self._runtime, self._enum, self._limit, self._name = runtime, enum, limit, name
         self._declared = self._last_dictionary = pa.nulls(0)
         self._clear()
 
     def _clear(self) -> None:
-        self._words = WordIndex(self._runtime, self._limit)
+        self._words = self._word_index(self._runtime, self._limit)
         self._objects: dict[Any, int] = {}
         self._values: list[pa.Array] = []
         self.null_id = -1
@@ -244,9 +290,11 @@ class KeyIndex:
         names: Sequence[str],
         runtime: Runtime,
         enums: Collection[str] = (),
-        limit: int = _NO_LIMIT,
+        limit: int | None = None,
+        many: bool = False,
     ) -> None:
-        self._columns = {name: ValueIndex(runtime, name in enums, limit, name) for name in names}
+        limit = limit or _NO_LIMIT
+        self._columns = {n: ValueIndex(runtime, n in enums, limit, n, many) for n in names}
         self._pairs = [PairIndex(runtime, limit) for _ in names[1:]]
 
     @property

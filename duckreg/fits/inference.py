@@ -188,10 +188,11 @@ def _condition_number(design: Design, solved: LeastSquares) -> np.ndarray:
     factor = solved.triangle
     lower = torch.nn.functional.pad(factor.lower, (1, 0, 1, 0))
     first = np.c_[np.ones(len(lower)), design.mean[:, :-1]] * np.sqrt(design.weight[:, None])
-    lower[:, :, 0] = lower.new_tensor(first * design.intercept)
+    lower[:, :, 0] = lower.new_tensor(first * design.shows_intercept)
     lower[:, 1:] *= factor.estimated[:, :, None]
     values = torch.linalg.svdvals(lower).cpu().numpy()
-    return ratio(values[:, 0], values[np.arange(len(values)), solved.rank - 1])
+    columns = solved.rank - (design.absorbed is not None)
+    return ratio(values[:, 0], values[np.arange(len(values)), columns - 1])
 
 
 def summary(designs: Designs, request: Request, sandwich: Sandwich | None = None) -> pl.DataFrame:
@@ -203,8 +204,9 @@ def summary(designs: Designs, request: Request, sandwich: Sandwich | None = None
         solved = least_squares(design)
         if not request.options.by:
             tables.refuse_failure(solved.fit.failure, design, request)
-        rows, rank, rss = design.rows, solved.rank, solved.fit.rss[:, 0]
-        freedom, slopes = rows - rank, rank - design.intercept
+        rows, rss = design.observations, solved.fit.rss[:, 0]
+        freedom, slopes = design.rows - solved.rank, solved.rank - design.intercept
+        rank = rows - freedom
         r2 = tables.r_squared(design, solved.fit.rss)[:, 0]
         explained = solved.triangle.projected.square().sum(-1).cpu().numpy()
         rounding = _exact_rounding(designs, groups, design, solved)
@@ -231,6 +233,8 @@ def summary(designs: Designs, request: Request, sandwich: Sandwich | None = None
                 "bic": deviance + np.log(rows) * rank,
                 "condition_number": _condition_number(design, solved),
             }
+        if design.absorbed is not None:
+            measures["r2_within"] = tables.share_explained(design, solved.fit.rss)[:, 0]
         sound = (solved.fit.failure[:, 0] == OK) & (rows > 0)
         measures = {name: np.where(sound, value, np.nan) for name, value in measures.items()}
         counts = {"n_obs": designs.kept[groups], "n_dropped": designs.dropped[groups]}

@@ -1,7 +1,7 @@
 """Robust and clustered errors, from a second look at the rows that the fit was made on."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
@@ -12,12 +12,13 @@ from duckreg.errors import DuckregError
 from duckreg.fits import scores
 from duckreg.fits.inference import Meat
 from duckreg.fits.ols import LeastSquares
-from duckreg.fits.scores import GROUP, ClusterScores, Residuals
+from duckreg.fits.scores import ClusterScores, Residuals, RowScores
 from duckreg.fits.tables import ratio
 from duckreg.limits import require_memory
 from duckreg.problems.design import BATCH_VALUES, Design
 from duckreg.problems.tall import TallDesigns, factor_slots
 from duckreg.request.options import Options
+from duckreg.scans.levelled import GROUP, cluster_ways
 from duckreg.scans.replay import Replay
 from duckreg.scans.sums import Sums
 from duckreg.solvers.linalg import EPSILON, diagonal
@@ -30,9 +31,13 @@ _RESIDUAL_ERROR, _VARIANCE_ERROR = 64 * EPSILON, 256 * EPSILON
 # Residuals that cancel within each cluster leave less than this share of the classical variance.
 _CANCELLED = 1e-16
 
+# Gives the scores of the clusters that some columns make.
+Totals = Callable[[Sequence[str]], ClusterScores]
+
 
 class SecondLook:
-    def __init__(self, designs: TallDesigns, replay: Replay, options: Options) -> None:
+    def __init__(self, designs: TallDesigns, replay: Replay | None, options: Options) -> None:
+        """Without a `replay`, a subclass must score the rows."""
         self._designs, self._replay, self._options = designs, replay, options
         self._runtime, self._slots = designs.runtime, designs.totals.slots
         require_memory(
@@ -46,30 +51,45 @@ class SecondLook:
         self._groups, self._position = groups, np.argsort(groups)
         residuals = self._residuals(design, solved)
         freedom, errors = design.rows - solved.rank, self._options.errors
+        rows = design.observations
         self._runtime.progress.begin("errors", "rows", int(self._designs.totals.seen.sum()))
         parts = design.loss.lengths.cpu().numpy()
         parts = parts[:, -1] + (np.abs(solved.fit.coefficients[:, 0]) * parts[:, :-1]).sum(1)
         rounding, blind, correction = (_RESIDUAL_ERROR * parts) ** 2, None, np.ones(len(groups))
         if self._designs.layout.cluster:
-            found = self._replay.run(functools.partial(scores.score_clusters, residuals))
-            present = [part for part in found if part is not None]
-            matrix, sizes, clusters = (self._lagged if errors == "hac" else self._clustered)(
-                present
+            totals = self._score_clusters(residuals)
+            matrix, sizes, clusters = (
+                self._lagged(totals) if errors == "hac" else self._clustered(totals, design)
             )
             rounding = ratio(rounding, clusters) + _CANCELLED * ratio(solved.fit.rss[:, 0], freedom)
             if errors == "hac":
                 freedom = np.minimum(freedom, clusters - 1)
             else:
-                correction, freedom = ratio(design.rows - 1, freedom), clusters - 1
+                correction = ratio(rows - 1, self._clustered_freedom(design, freedom))
+                freedom = clusters - 1
         else:
             matrix, blind = self._by_row(residuals)
-            sizes, rounding = diagonal(matrix), ratio(rounding, design.rows)
-            correction = ratio(design.rows, freedom) if errors == "hc1" else correction
+            sizes, rounding = diagonal(matrix), ratio(rounding, rows)
+            correction = ratio(rows, freedom) if errors == "hc1" else correction
         matrix *= torch.from_numpy(correction)[:, None, None]
         floor = torch.from_numpy(rounding)[:, None] + _VARIANCE_ERROR * sizes
         device = design.loss.matrix.device
         blind = None if blind is None else blind.to(device)
         return Meat(matrix.to(device), freedom, floor.to(device), blind)
+
+    def _score_rows(self, residuals: Residuals) -> list[RowScores]:
+        assert self._replay is not None
+        return self._replay.run(functools.partial(scores.score_rows, residuals))
+
+    def _score_clusters(self, residuals: Residuals) -> Totals:
+        assert self._replay is not None
+        found = self._replay.run(functools.partial(scores.score_clusters, residuals))
+        parts = [part for part in found if part is not None]
+        return lambda names: scores.totals_by(parts, names, self._designs.layout, self._runtime)
+
+    def _clustered_freedom(self, design: Design, freedom: np.ndarray) -> np.ndarray:
+        """The rows less the parameters that count against clustered errors."""
+        return freedom
 
     def _residuals(self, design: Design, solved: LeastSquares) -> Residuals:
         designs, position = self._designs, self._position
@@ -77,15 +97,16 @@ class SecondLook:
         residual = to_terms[:, -1] - (solved.fit.coefficients @ to_terms[:, :-1])[:, 0]
         constant = np.zeros((len(position), 1, self._slots))
         constant[:, 0, 0] = (
-            np.nan_to_num(ratio(np.ones(1), np.sqrt(design.weight))) * design.intercept
+            np.nan_to_num(ratio(np.ones(1), np.sqrt(design.weight))) * design.shows_intercept
         )
         inverse = solved.triangle.inverse()
         whitened = (inverse @ inverse.new_tensor(to_terms[:, :-1])).cpu().numpy()
         whiten = np.concatenate([constant, whitened], 1)
         self._whiten = torch.from_numpy(whiten)
         power, shifts = _LEVERAGE_POWER.get(self._options.errors, 0), designs.totals.shift
+        layout = designs.totals.layout
         return Residuals(
-            designs.layout, shifts[: len(position)], residual[position], whiten[position], power
+            layout, shifts[: len(position)], residual[position], whiten[position], power
         )
 
     def _by_row(self, residuals: Residuals) -> tuple[Tensor, Tensor | None]:
@@ -94,32 +115,31 @@ class SecondLook:
         def whitened(parts: Sequence[Sums]) -> Tensor:
             return self._whiten @ torch.from_numpy(factor_slots(scores.total(parts))[self._groups])
 
-        found = self._replay.run(functools.partial(scores.score_rows, residuals))
+        found = self._score_rows(residuals)
         root, blind = whitened([part.meat for part in found]), [p.blind for p in found if p.blind]
         return root @ root.mT, whitened(blind) if blind else None
 
-    def _totals(
-        self, parts: Sequence[ClusterScores], names: Sequence[str]
-    ) -> tuple[ClusterScores, np.ndarray]:
-        """The clusters' scores, and the place of each one's group."""
-        totals = scores.totals_by(parts, names, self._designs.layout, self._runtime)
+    def _owners(self, totals: ClusterScores) -> np.ndarray:
+        """The place of each cluster's group."""
         if not self._designs.layout.by:
-            return totals, np.zeros(len(totals.scores), np.int64)
-        return totals, self._position[totals.keys.column(GROUP).to_numpy()]
+            return np.zeros(len(totals.scores), np.int64)
+        return self._position[totals.keys.column(GROUP).to_numpy()]
 
-    def _clustered(self, parts: Sequence[ClusterScores]) -> tuple[Tensor, Tensor, np.ndarray]:
+    def _clustered(self, totals_by: Totals, design: Design) -> tuple[Tensor, Tensor, np.ndarray]:
         """The meat, the size of the diagonals that it is made of, and the fewest clusters.
 
         Two-way, the meat is first + second − both.
         """
         names, meats, counts = self._designs.layout.cluster, [], []
-        for way in [[name] for name in names] + [list(names)] * (len(names) > 1):
-            totals, owners = self._totals(parts, way)
-            counts.append(count := np.bincount(owners, minlength=len(self._groups)).astype(float))
-            own = totals.scores[:, :-1]
-            correction = torch.from_numpy(ratio(count, count - 1))[:, None, None]
-            meats.append(self._products(own, own, owners) * correction)
+        for way in cluster_ways(names):
+            totals = totals_by(way)
+            own, owners = totals.scores[:, :-1], self._owners(totals)
+            counts.append(np.bincount(owners, minlength=len(self._groups)).astype(float))
+            meats.append(self._products(own, own, owners))
         fewest = np.min(counts, 0)
+        for meat, count in zip(meats, counts, strict=True):
+            count = count if design.absorbed is None else fewest  # as statsmodels, or as fixest
+            meat *= torch.from_numpy(ratio(count, count - 1))[:, None, None]
         if self._designs.keys is None and fewest[0] < 2:
             raise DuckregError(
                 f"cluster needs at least two clusters, but {names[np.argmin(counts)]!r} has one."
@@ -127,10 +147,11 @@ class SecondLook:
         matrix = meats[0] if len(meats) == 1 else meats[0] + meats[1] - meats[2]
         return matrix, diagonal(torch.stack(meats)).sum(0), fewest
 
-    def _lagged(self, parts: Sequence[ClusterScores]) -> tuple[Tensor, Tensor, np.ndarray]:
+    def _lagged(self, totals_by: Totals) -> tuple[Tensor, Tensor, np.ndarray]:
         """As `_clustered`, for times. Each also meets earlier ones, with Bartlett's weights."""
         (name,) = self._designs.layout.cluster
-        totals, owners = self._totals(parts, [name])
+        totals = totals_by([name])
+        owners = self._owners(totals)
         order = sort_order([totals.keys.column(name)])
         order = order[np.argsort(owners[order], kind="stable")]
         own, owners = totals.scores[order, :-1], owners[order]
@@ -155,7 +176,8 @@ class SecondLook:
         """Each group's sum of outer products, once whitened."""
         whiten, sides = self._whiten, (torch.from_numpy(left), torch.from_numpy(right))
         if len(whiten) == 1:
-            return (whiten @ sides[0].T) @ (whiten @ sides[1].T).mT
+            first = whiten @ sides[0].T
+            return first @ (first if right is left else whiten @ sides[1].T).mT
         total = whiten.new_zeros((len(whiten), whiten.shape[1], whiten.shape[1]))
         step = max(1, BATCH_VALUES // self._slots**2)
         pieces = (each.split(step) for each in (torch.from_numpy(owners), *sides))

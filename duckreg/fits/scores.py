@@ -14,9 +14,8 @@ from duckreg.kernels import block, rowwise
 from duckreg.limits import require_memory
 from duckreg.runtime import Runtime
 from duckreg.scans.cpu import CpuKernel, runs
+from duckreg.scans.levelled import GROUP
 from duckreg.scans.sums import Sums
-
-GROUP = "__duckreg_group"
 
 
 @dataclass(frozen=True)
@@ -88,6 +87,22 @@ class ClusterScores(NamedTuple):
     keys: pa.RecordBatch  # GROUP, if there are groups, and the cluster columns
     scores: np.ndarray  # [clusters, slots + 1]; the last counts the rows
 
+    def without_empty(self) -> "ClusterScores":
+        """Clusters of dropped rows are no clusters."""
+        used = np.flatnonzero(self.scores[:, -1] > 0)
+        if len(used) == len(self.scores):
+            return self
+        return ClusterScores(self.keys.take(used), self.scores.take(used, 0))
+
+
+def require_clusters(count: int, width: int) -> None:
+    fix = "Use fewer terms or coarser clusters."
+    require_memory(32 * count * width, f"The scores of {count:,} clusters", fix)
+
+
+def no_scores(count: int, width: int) -> np.ndarray:
+    return block.aligned_zeros(count * width).reshape(count, width)
+
 
 def score_clusters(
     residuals: Residuals, chunks: Iterable[Chunk], runtime: Runtime
@@ -99,8 +114,7 @@ def score_clusters(
     for chunk in chunks:
         ids = index.encode(chunk.batch.append_column(GROUP, pa.array(chunk.group_ids())))
         if index.size > len(scores):
-            fix = "Use fewer terms or coarser clusters."
-            require_memory(32 * index.size * width, f"The scores of {index.size:,} clusters", fix)
+            require_clusters(index.size, width)
             scores = np.pad(scores, ((0, index.size * 3 // 2 - len(scores)), (0, 0)))
         parts = runtime.split(chunk.size, max(10_000, 8 * len(scores)))
         own = [scores, *(np.zeros_like(scores) for _ in parts[1:])]
@@ -122,9 +136,4 @@ def totals_by(
         keys, scores = index.values(), np.zeros((index.size, scores.shape[1]))
         for own, part in zip(ids, parts, strict=True):
             np.add.at(scores, own, part.scores)
-    used = scores[:, -1] > 0
-    return (
-        ClusterScores(keys, scores)
-        if used.all()
-        else ClusterScores(keys.filter(used), scores[used])
-    )
+    return ClusterScores(keys, scores).without_empty()

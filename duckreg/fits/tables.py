@@ -9,12 +9,15 @@ import pyarrow as pa
 
 from duckreg.columns.values import as_frame
 from duckreg.errors import DuckregError
-from duckreg.problems.design import Design, Designs
+from duckreg.problems.design import Design, Designs, EffectRows
 from duckreg.request.parse import Request
 from duckreg.request.results import sql_type
 
-OK, REFERENCE, ALIASED, TOO_FEW_ROWS, NO_ROWS, NOT_CONVERGED, SEPARATED = range(7)
-_STATUSES = ("ok", "reference", "aliased", "too_few_rows", "no_rows", "not_converged", "separated")
+OK, REFERENCE, ALIASED, TOO_FEW_ROWS, NO_ROWS, NOT_CONVERGED, SEPARATED, ABSORBED = range(8)
+_STATUSES = (
+    "ok", "reference", "aliased", "too_few_rows", "no_rows", "not_converged", "separated",
+    "absorbed",
+)  # fmt: skip
 
 
 @dataclass
@@ -53,6 +56,11 @@ def ratio(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
 def r_squared(design: Design, rss: np.ndarray) -> np.ndarray:
     if design.null_loss is not None:
         return 1 - ratio(rss, design.null_loss[:, None])
+    return share_explained(design, rss)
+
+
+def share_explained(design: Design, rss: np.ndarray) -> np.ndarray:
+    """Of the target's squares in the loss, which are those within any absorbed levels."""
     return 1 - ratio(rss, design.loss.squares[:, -1:].cpu().numpy())
 
 
@@ -93,7 +101,7 @@ def stack(tables: Sequence[pl.DataFrame]) -> pl.DataFrame:
 
 def refuse_failure(failure: np.ndarray, design: Design, request: Request) -> None:
     """Without `by` there is one model, and its failure is an error."""
-    rows, options = int(design.rows[0]), request.options
+    rows, options = int(design.observations[0]), request.options
     if (failure == NOT_CONVERGED).any():
         raise DuckregError(
             "The fit did not converge: the penalty is too small for features this collinear. "
@@ -105,8 +113,9 @@ def refuse_failure(failure: np.ndarray, design: Design, request: Request) -> Non
                 f"Cross-validation needs at least two folds and a row in each, but {rows:,} rows "
                 "do not fill them. Lower folds, or use a fold_column with more values."
             )
+        needed = "terms to estimate" if design.absorbed is None else "terms and absorbed effects"
         raise DuckregError(
-            f"OLS needs at least as many rows as terms to estimate, and {rows:,} are too few. "
+            f"OLS needs at least as many rows as {needed}, and {rows:,} are too few. "
             "Use ridge or lasso with a penalty above 0, or fewer features."
         )
 
@@ -119,7 +128,9 @@ def model_table(
     if not request.options.by and fit.failure.any() and not excused:
         refuse_failure(fit.failure, design, request)
     count, steps, terms = fit.coefficients.shape
-    shown = np.concatenate([np.full((count, 1), design.intercept), design.present], 1)
+    if design.absorbed is not None:
+        _alias_explained(fit, design.absorbed.explained)
+    shown = np.concatenate([np.full((count, 1), design.shows_intercept), design.present], 1)
     shown[:, -1] |= ~shown.any(1)  # a group without rows still gets its status
     sizes = np.repeat(shown.sum(1), steps)
     everything = sizes.sum() == count * steps * (terms + 1)
@@ -143,6 +154,8 @@ def model_table(
         "n_obs": designs.kept[groups],
         "n_dropped": designs.dropped[groups],
     }
+    if design.absorbed is not None:
+        by_model["r2_within"] = np.where(failed, np.nan, share_explained(design, fit.rss))
     term = per_term(np.arange(terms + 1)[None, None].repeat(count, 0))
     constants = {"response": designs.layout.response, "offset": designs.layout.offset, **fit.texts}
     columns = {}
@@ -159,7 +172,36 @@ def model_table(
             columns[name] = text([constants[name]], 0 * term)
         else:
             columns[name] = text(design.terms.names[name], term)
-    return keyed(designs.keys, groups if designs.keys is None else per_model(groups), columns)
+    table = keyed(designs.keys, groups if designs.keys is None else per_model(groups), columns)
+    if design.absorbed is None or not request.options.effects:
+        return table
+    effects = design.absorbed.effects(fit.coefficients)
+    return _with_effects(table, sizes, effects, failed.ravel(), [*by_term, "definition"])
+
+
+def _alias_explained(fit: Fit, explained: np.ndarray) -> None:
+    """A penalised fit has given them a coefficient of 0."""
+    if fit.term_status is None:
+        fit.term_status = np.zeros(fit.coefficients.shape, np.int8)
+    fit.term_status[explained[:, None] & (fit.term_status == OK)] = ALIASED
+
+
+def _with_effects(
+    table: pl.DataFrame,
+    sizes: np.ndarray,
+    effects: EffectRows,
+    failed: np.ndarray,
+    by_term: Sequence[str],
+) -> pl.DataFrame:
+    """Each model has `sizes` rows, and its effects follow them unless it has `failed`."""
+    rows = table[(sizes.cumsum() - sizes)[effects.model]]
+    rows = rows.with_columns(pl.lit(None, table[n].dtype).alias(n) for n in by_term if n in table)
+    rows = rows.with_columns(
+        *effects.names, estimate=effects.estimate, status=pl.lit(_STATUSES[ABSORBED])
+    )
+    model = np.r_[np.arange(len(sizes)).repeat(sizes), effects.model]
+    order = np.argsort(model, kind="stable")
+    return pl.concat([table, rows])[order[(order < len(table)) | ~failed[model[order]]]]
 
 
 def _fills(design: Design, failed: np.ndarray) -> np.ndarray:

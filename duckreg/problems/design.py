@@ -1,11 +1,12 @@
 """A batch of least-squares problems, and the interface of whatever supplies them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+import polars as pl
 import pyarrow as pa
 
 from duckreg.columns.gaps import Gaps
@@ -23,6 +24,20 @@ BATCH_VALUES = 2**21
 _LARGEST, SMALLEST = 1e140, 1e-130
 
 
+class EffectRows(NamedTuple):
+    model: np.ndarray  # each one's, among the B × K
+    names: pl.DataFrame  # term, feature and level
+    estimate: np.ndarray
+
+
+class Absorbed(NamedTuple):
+    """Effects that have been taken out of a design's loss. They stand for its intercept."""
+
+    beyond_constant: np.ndarray  # [B] their rank less 1, which `Design.rows` has lost
+    explained: np.ndarray  # [B, P] terms of which they leave nothing
+    effects: Callable[[np.ndarray], EffectRows]  # beside the coefficients [B, K, P]
+
+
 @dataclass
 class Design:
     """B problems in P terms. Arrays of P + 1 columns end with the target."""
@@ -37,6 +52,16 @@ class Design:
     present: np.ndarray  # [B, P] false for a level that these rows lack
     null_loss: np.ndarray | None = None  # [B] what `r2` is a share of, if not the target's squares
     cell_fills: np.ndarray | None = None  # [B, P] fills the number that a cell multiplies
+    absorbed: Absorbed | None = None
+
+    @property
+    def observations(self) -> np.ndarray:
+        """[B]: `rows`, with those that absorbed effects use up."""
+        return self.rows if self.absorbed is None else self.rows + self.absorbed.beyond_constant
+
+    @property
+    def shows_intercept(self) -> bool:
+        return self.intercept and self.absorbed is None
 
 
 class Split(NamedTuple):

@@ -1,0 +1,48 @@
+"""The job of a fit that absorbs effects: the usual scan, then further passes over its rows."""
+
+from collections.abc import Mapping
+from contextlib import closing
+
+import polars as pl
+import torch
+
+from duckreg.columns.types import Column
+from duckreg.errors import DuckregError
+from duckreg.fits.absorbed import WithinLook
+from duckreg.jobs.base import Task
+from duckreg.jobs.fit import FitJob, solve
+from duckreg.problems.tall import TallDesigns
+from duckreg.problems.within import WithinDesigns
+from duckreg.runtime import Runtime
+from duckreg.scans.levelled import LevelledRows
+from duckreg.scans.replay import Numbering
+
+
+class AbsorbingJob(FitJob):
+    # A part's sums by level would be about as large as its rows.
+    keeps_rows = True
+
+    def __init__(self, task: Task, columns: Mapping[str, Column], runtime: Runtime) -> None:
+        super().__init__(task, columns, runtime)
+        layout = self.layout
+        for name in layout.absorb if task.request.options.effects else ():
+            if name in layout.features:
+                raise DuckregError(
+                    f"{name!r} is both a feature and absorbed, so effects would list it twice. "
+                    "Leave the feature out: the effects explain it."
+                )
+
+    def finish(self) -> pl.DataFrame:
+        scanned, request = self.designs, self.task.request
+        assert isinstance(scanned, TallDesigns) and self.store is not None
+        assert self.elsewhere is None
+        scanned.require_rows(may_drop_most="missing" in request.given)
+        summary, penalised = scanned.summary, request.function.penalty is not None
+        numbering = Numbering(summary, self.columns)
+        with closing(LevelledRows(summary.layout, numbering, self.store, self.runtime)) as rows:
+            with torch.inference_mode():
+                designs = WithinDesigns(summary, rows, penalised)
+            designs.keys = scanned.keys
+            if request.robust:
+                return solve(designs, request, WithinLook(designs, request.options))
+            return solve(designs, request)
