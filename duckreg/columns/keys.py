@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from duckreg.columns.types import value_type
 from duckreg.columns.values import decoded, interval_length, plain, sort_order, takeable, unusable
 from duckreg.columns.widening import alike, declared_values, merge_orders
-from duckreg.kernels import direct, hashing
+from duckreg.kernels import hashing, identifiers
 from duckreg.runtime import Runtime
 
 _ROWS_PER_THREAD = 50_000
@@ -78,7 +78,7 @@ class CloseWordIndex(WordIndex):
         if self._places is None:
             return super().encode(words)
         ids, firsts = np.empty(len(words), np.int32), np.empty(len(words), np.int64)
-        added = direct.number(self._places, self._least, words, ids, self.size, firsts)
+        added = identifiers.number(self._places, self._least, words, ids, self.size, firsts)
         self.size += added
         if self.size > self._limit:
             raise TooManyKeys
@@ -126,6 +126,20 @@ def _is_word(kind: pa.DataType) -> bool:
     return bool(pa.types.is_integer(kind) or temporal)
 
 
+def _as_bytes(array: pa.Array) -> identifiers.Bytes | None:
+    """Of values that are equal just when their bytes are."""
+    kind, first, size = array.type, array.offset, len(array)
+    if kind in (pa.large_string(), pa.large_binary()):
+        starts = np.frombuffer(array.buffers()[1], np.int64, size + 1, 8 * first)
+    elif pa.types.is_decimal(kind) or pa.types.is_fixed_size_binary(kind):
+        starts = np.arange(first, first + size + 1) * kind.byte_width
+    else:
+        return None
+    data = np.frombuffer(array.buffers()[-1] or b"", np.uint8)
+    starts.flags.writeable = data.flags.writeable = False  # so that kernels are compiled once
+    return identifiers.Bytes(starts, data)
+
+
 def _hashable(value: Any) -> Any:
     if isinstance(value, pa.MonthDayNano):
         return interval_length(value)
@@ -159,13 +173,13 @@ class ValueIndex:
         many: bool = False,
     ) -> None:
         """`many` if there may be nearly as many values as rows."""
-        self._word_index = CloseWordIndex if many else WordIndex
+        self._many = many
         self._runtime, self._enum, self._limit, self._name = runtime, enum, limit, name
         self._declared = self._last_dictionary = pa.nulls(0)
         self._clear()
 
     def _clear(self) -> None:
-        self._words = self._word_index(self._runtime, self._limit)
+        self._words = (CloseWordIndex if self._many else WordIndex)(self._runtime, self._limit)
         self._objects: dict[Any, int] = {}
         self._values: list[pa.Array] = []
         self.null_id = -1
@@ -199,7 +213,7 @@ class ValueIndex:
             if self._enum:
                 self._declare(array.dictionary)
             return self._encode_dictionary(array)
-        if len(array) < 64 or array.null_count == len(array):
+        if self._many or len(array) < 64 or array.null_count == len(array):
             return self._encode_plain(array)
         if _is_word(array.type) and not array.null_count:
             return self._encode_plain(array)
@@ -235,11 +249,48 @@ class ValueIndex:
         if _is_word(array.type):
             whole = array.view(_SIGNED[array.type.bit_width]).cast(pa.int64())
             ids, new = self._words.encode(whole.to_numpy())
+        elif self._many and pa.types.is_floating(array.type):
+            doubles = array.to_numpy().astype(np.float64) + 0.0  # no negative zeros
+            doubles[np.isnan(doubles)] = np.nan
+            ids, new = self._words.encode(doubles.view(np.int64))
+        elif self._many and len(array) and (values := _as_bytes(array)) is not None:
+            return self._encode_bytes(array, values)
         else:
             ids, new = self._encode_objects(array.to_pylist())
         if len(new):
             self._values.append(array.take(new))
         return ids
+
+    def _encode_bytes(self, array: pa.Array, values: identifiers.Bytes) -> np.ndarray:
+        """By hash. A value whose hash belongs to another is hashed again, with other salt."""
+        ids, rows, salt = np.empty(len(array), np.int32), np.arange(len(array)), 0
+        while len(rows):
+            rows, salt = self._try_hashes(array, values, rows, salt, ids), salt + 1
+        return ids
+
+    def _try_hashes(
+        self,
+        array: pa.Array,
+        values: identifiers.Bytes,
+        rows: np.ndarray,
+        salt: int,
+        ids: np.ndarray,
+    ) -> np.ndarray:
+        """Write the rows' ids, and return the rows for which they are wrong."""
+        runtime = self._runtime
+        words, differs = np.empty(len(rows), np.int64), np.empty(len(rows), np.bool_)
+        parts = [slice(*part) for part in runtime.split(len(rows), _ROWS_PER_THREAD)]
+        runtime.map(lambda p: identifiers.hash_bytes(values, rows[p], salt << 32, words[p]), parts)
+        found, new = self._words.encode(words)
+        if len(new):
+            self._values.append(array.take(rows[new]))
+        known = _as_bytes(self._known())
+        assert known is not None
+        runtime.map(
+            lambda p: identifiers.compare_bytes(values, rows[p], known, found[p], differs[p]), parts
+        )
+        ids[rows if salt else slice(None)] = found
+        return rows[differs]
 
     def _encode_nested(self, array: pa.Array) -> np.ndarray:
         try:

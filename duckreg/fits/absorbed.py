@@ -11,8 +11,7 @@ from duckreg.kernels import effects
 from duckreg.problems.design import Design
 from duckreg.problems.within import WithinDesigns
 from duckreg.request.options import Options
-from duckreg.runtime import Runtime
-from duckreg.scans.within import WithinChunk, add_into
+from duckreg.scans.within import WithinChunk
 
 
 class WithinLook(SecondLook):
@@ -26,7 +25,7 @@ class WithinLook(SecondLook):
         def with_leverage(chunks: Iterable[WithinChunk]) -> Iterator[WithinChunk]:
             for chunk in chunks:
                 if of_levels is not None:
-                    chunk.leverage = of_levels(chunk.ids(slice(len(self._panel.sizes))))
+                    chunk.leverage = of_levels(chunk.ids())
                     if chunk.weights is not None:
                         chunk.leverage *= chunk.weights
                 yield chunk
@@ -39,18 +38,9 @@ class WithinLook(SecondLook):
     def _score_clusters(self, residuals: Residuals) -> Totals:
         def totals(names: Sequence[str]) -> scores.ClusterScores:
             rows = self._within.rows
-            way, width = rows.ways.index(tuple(names)), self._slots + 1
-            scores.require_clusters(rows.size(way), width)
-
-            def look(chunks: Iterable[WithinChunk], _: Runtime) -> np.ndarray:
-                own = scores.no_scores(rows.size(way), width)
-                for chunk in chunks:
-                    residuals.score(chunk, (0, chunk.size), chunk.ids(way), own)
-                return own
-
-            total, *others = self._within.run(look, 8 * rows.size(way) * width)
-            found = scores.ClusterScores(rows.keys(way), add_into(total, others, self._runtime))
-            return found.without_empty()
+            way = rows.ways.index(tuple(names))
+            scores.require_clusters(rows.size(way), self._slots)
+            return scores.with_rows(rows.keys(way), *self._within.scores(way, residuals.residual))
 
         return totals
 
@@ -59,13 +49,16 @@ class WithinLook(SecondLook):
         if factor == way:
             return np.ones(self._panel.groups, bool)
         found = np.full(self._panel.sizes[factor], effects.UNSEEN, np.int32)
-        for ids, _ in self._within.rows.kept(all_alike=self._all_kept):
-            effects.note_clusters(ids[factor], ids[way], found)
-        return self._panel.by_group(factor, found == effects.SEVERAL) == 0
 
-    @property
-    def _all_kept(self) -> bool:
-        return not self._designs.dropped.any()
+        def so_far() -> np.ndarray:
+            return self._panel.by_group(factor, found == effects.SEVERAL) == 0
+
+        kept = self._within.rows.kept(all_alike=not self._designs.dropped.any())
+        for count, (ids, _) in enumerate(kept, 1):
+            effects.note_clusters(ids[factor], ids[way], found)
+            if count.bit_count() == 1 and not so_far().any():  # the first rows usually tell
+                break
+        return so_far()
 
     def _clustered_freedom(self, design: Design, freedom: np.ndarray) -> np.ndarray:
         """A factor that is nested in a cluster takes none."""

@@ -133,7 +133,7 @@ class SecondLook:
         names, meats, counts = self._designs.layout.cluster, [], []
         for way in cluster_ways(names):
             totals = totals_by(way)
-            own, owners = totals.scores[:, :-1], self._owners(totals)
+            own, owners = totals.scores, self._owners(totals)
             counts.append(np.bincount(owners, minlength=len(self._groups)).astype(float))
             meats.append(self._products(own, own, owners))
         fewest = np.min(counts, 0)
@@ -154,7 +154,7 @@ class SecondLook:
         owners = self._owners(totals)
         order = sort_order([totals.keys.column(name)])
         order = order[np.argsort(owners[order], kind="stable")]
-        own, owners = totals.scores[order, :-1], owners[order]
+        own, owners = totals.scores[order], owners[order]
         times = np.bincount(owners, minlength=len(self._groups))
         lags = np.floor(4 * (times / 100) ** (2 / 9))
         lags = lags if self._options.lags is None else np.full_like(lags, self._options.lags)

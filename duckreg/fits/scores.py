@@ -85,23 +85,20 @@ def score_rows(residuals: Residuals, chunks: Iterable[Chunk], runtime: Runtime) 
 
 class ClusterScores(NamedTuple):
     keys: pa.RecordBatch  # GROUP, if there are groups, and the cluster columns
-    scores: np.ndarray  # [clusters, slots + 1]; the last counts the rows
+    scores: np.ndarray  # [clusters, slots]; until they are totals, one more column counts the rows
 
-    def without_empty(self) -> "ClusterScores":
-        """Clusters of dropped rows are no clusters."""
-        used = np.flatnonzero(self.scores[:, -1] > 0)
-        if len(used) == len(self.scores):
-            return self
-        return ClusterScores(self.keys.take(used), self.scores.take(used, 0))
+
+def with_rows(keys: pa.RecordBatch, rows: np.ndarray, scores: np.ndarray) -> ClusterScores:
+    """A cluster of dropped rows is no cluster."""
+    used = np.flatnonzero(rows)
+    return ClusterScores(
+        *((keys, scores) if len(used) == len(rows) else (keys.take(used), scores[used]))
+    )
 
 
 def require_clusters(count: int, width: int) -> None:
     fix = "Use fewer terms or coarser clusters."
     require_memory(32 * count * width, f"The scores of {count:,} clusters", fix)
-
-
-def no_scores(count: int, width: int) -> np.ndarray:
-    return block.aligned_zeros(count * width).reshape(count, width)
 
 
 def score_clusters(
@@ -136,4 +133,4 @@ def totals_by(
         keys, scores = index.values(), np.zeros((index.size, scores.shape[1]))
         for own, part in zip(ids, parts, strict=True):
             np.add.at(scores, own, part.scores)
-    return ClusterScores(keys, scores).without_empty()
+    return with_rows(keys, scores[:, -1], scores[:, :-1])

@@ -1,6 +1,6 @@
 """Row kernels for absorbed effects: sum the rows by level, and take the effects out of them.
 
-Here a row is spelt out, as a 1, then every term, then the target, padded to whole vectors.
+Here a row is spelt out: a spare 0, then every term, then the target, padded to whole vectors.
 """
 
 import math
@@ -8,13 +8,27 @@ from typing import NamedTuple
 
 import numpy as np
 
+from duckreg.kernels.arrow import FLOAT64, view_at
 from duckreg.kernels.block import ROWS, STRIDE, Block, Rows, aligned_zeros, open_block, read
 from duckreg.kernels.double_double import add
 from duckreg.kernels.jit import Pointer, kernel, routine
-from duckreg.kernels.simd import LANES, at, fma, load, negative, pointer, prefetch, splat, store
+from duckreg.kernels.simd import (
+    LANES,
+    at,
+    fma,
+    load,
+    negative,
+    pointer,
+    prefetch,
+    splat,
+    store,
+    total,
+    typed,
+)
+from duckreg.kernels.transpose import transpose
 
 # A level is fetched this many rows before its turn.
-_AHEAD = 24
+_AHEAD = 32
 
 # What `note_clusters` holds for a level in place of its one cluster.
 UNSEEN, SEVERAL = -1, -2
@@ -33,13 +47,14 @@ class Levelled(NamedTuple):
     """Rows with their groups and levels, and the effects found so far."""
 
     groups: np.ndarray  # empty if there is one
-    ids: np.ndarray  # [factors, rows]
+    ids: np.ndarray  # [ways, rows], the factors first
     firsts: np.ndarray  # [factors]: where each one's levels start among all
     effects: np.ndarray  # [rounds, all levels, padded width]; those of all rounds add
 
 
 def workspace(padded: int) -> np.ndarray:
-    return aligned_zeros((ROWS + 1) * padded)
+    """Zeros: a block by row, one vector, the block by column, and the rows' low parts."""
+    return aligned_zeros((2 * ROWS + STRIDE) * padded + LANES)
 
 
 @routine
@@ -48,53 +63,68 @@ def _spell(
 ) -> None:
     shift, places, marks_gap, fills = spelling
     padded, grouped = fills.shape[1], len(groups) > 0
+    columns = at(out, ROWS * padded + LANES)
     read(block, start, count, pointer(shift), block.unused_faults)
-    for k in range(0, count * padded, LANES):
-        store(out, k, splat(0.0))
     for j in range(1, block.width):
-        column, place = at(block.values, j * STRIDE), at(out, places[j])
-        for i in range(0, count, 2):  # in this form LLVM makes no slow scattering store of it
-            place[i * padded], place[(i + 1) * padded] = column[i], column[i + 1]
+        source, column = at(block.values, j * STRIDE), at(columns, places[j] * STRIDE)
+        for i in range(0, count, LANES):
+            store(column, i, load(source, i))
         for i in range(0 if block.squares[j] < np.inf else count):
             if math.isnan(column[i]):
-                place[i * padded] = fills[groups[start + i] if grouped else 0, places[j]]
+                column[i] = fills[groups[start + i] if grouped else 0, places[j]]
+    transpose(columns, STRIDE, padded, count, out, padded)
     for k in range(block.categories):
         for i in range(count):
             slot, scaled = block.codes[k * block.code_stride + start + i], k - block.first_scaled
             value = block.scales[scaled * block.code_stride + start + i] if scaled >= 0 else 1.0
             if marks_gap[slot]:
                 value = fills[groups[start + i] if grouped else 0, places[slot]]
-            out[i * padded + places[slot]] = value
-    for i in range(count):
-        out[i * padded] = 1.0
+            out[i * padded + places[slot]] = value if places[slot] else 0.0
 
 
 @routine
-def _subtract(levelled: Levelled, start: int, count: int, stop: int, spelt: Pointer) -> None:
+def _fetch_next(block: Block, start: int, i: int) -> None:
+    """One line of the block after this one, so that memory works while row i is dealt with."""
+    if (i & 7) + 1 < block.width:
+        column = view_at(block.columns, (i & 7) + 1)
+        if column.storage == FLOAT64:
+            prefetch(typed(column.data, np.float64), column.first + start + ROWS + (i & -8))
+
+
+@routine
+def _subtract(
+    block: Block, levelled: Levelled, start: int, count: int, stop: int, spelt: Pointer
+) -> None:
     """With one rounding, so that effects far larger than what is left take no digits from it."""
     (rounds, levels, padded), zero = levelled.effects.shape, splat(0.0)
-    effects, ids, stride = pointer(levelled.effects), pointer(levelled.ids), levelled.ids.shape[1]
-    firsts, factors = pointer(levelled.firsts), len(levelled.firsts)
-    for i in range(count if rounds else 0):
-        row, coming = start + i, min(start + i + _AHEAD, stop - 1)
+    factors, rests = len(levelled.firsts), at(spelt, ROWS * padded + LANES + STRIDE * padded)
+    parts = rounds * factors
+    for part in range(parts):
+        turn, f = divmod(part, factors)
+        effects = at(pointer(levelled.effects), (turn * levels + levelled.firsts[f]) * padded)
+        ids = at(pointer(levelled.ids), f * levelled.ids.shape[1] + start)
         for j in range(0, padded, LANES):
-            value, rest = load(spelt, i * padded + j), zero
-            for turn in range(rounds):
-                for f in range(factors):
-                    own = at(effects, (turn * levels + firsts[f]) * padded + j)
-                    prefetch(own, ids[f * stride + coming] * padded)
-                    effect = load(own, ids[f * stride + row] * padded)
-                    value, rest = add(value, rest, negative(effect), zero)
-            store(spelt, i * padded + j, value)
+            for i in range(count):
+                if part + j == 0:
+                    _fetch_next(block, start, i)
+                prefetch(effects, ids[min(i + _AHEAD, stop - start - 1)] * padded + j)
+                spot, effect = i * padded + j, negative(load(effects, ids[i] * padded + j))
+                if parts == 1:
+                    store(spelt, spot, load(spelt, spot) + effect)
+                else:
+                    rest = load(rests, spot) if part else zero
+                    value, rest = add(load(spelt, spot), rest, effect, zero)
+                    store(spelt, spot, value)
+                    store(rests, spot, rest)
 
 
 @kernel
-def weigh_rows(rows: Rows, shift: np.ndarray, out: np.ndarray) -> None:
-    """Each row's weight, 0 if it is dropped."""
+def weigh_rows(rows: Rows, start: int, shift: np.ndarray, out: np.ndarray) -> None:
+    """The weights of the rows from `start` on; 0 for one that is dropped."""
     block = open_block(rows)
     for first in range(0, len(out), ROWS):
         count = min(ROWS, len(out) - first)
-        read(block, first, count, pointer(shift), block.unused_faults)
+        read(block, start + first, count, pointer(shift), block.unused_faults)
         for i in range(count):
             out[first + i] = block.values[i] ** 2
 
@@ -105,24 +135,44 @@ def sum_levels(
     span: tuple[int, int],
     spelling: Spelling,
     levelled: Levelled,
+    ways: np.ndarray,
+    residual: np.ndarray,
     sums: np.ndarray,
     work: np.ndarray,
 ) -> None:
-    """Add each weighted row, less its effects, to sums[level] for each of its levels."""
+    """Add each weighted row, less its effects, to sums[first + id], for each (way, first).
+
+    Unless `residual` [groups, padded width] is empty, the row is first multiplied by its product
+    with that, and the spare place counts the rows.
+    """
     block, spelt, (start, stop), padded = open_block(rows), pointer(work), span, sums.shape[1]
+    weights, grouped = at(block.values, block.width * STRIDE), len(levelled.groups) > 0
+    spelt[ROWS * padded] = 1.0 if len(residual) else 0.0
+    one_row = load(spelt, ROWS * padded)
     for first in range(start, stop, ROWS):
         count = min(ROWS, stop - first)
         _spell(block, first, count, spelling, levelled.groups, spelt)
-        _subtract(levelled, first, count, stop, spelt)
-        for f in range(len(levelled.firsts)):
-            own = at(pointer(sums), levelled.firsts[f] * padded)
-            ids = at(pointer(levelled.ids), f * levelled.ids.shape[1])
-            for i in range(count):
-                prefetch(own, ids[min(first + i + _AHEAD, stop - 1)] * padded)
-                if block.values[i] > 0:
-                    level, weight = at(own, ids[first + i] * padded), splat(block.values[i] ** 2)
-                    for j in range(0, padded, LANES):
-                        store(level, j, fma(weight, load(spelt, i * padded + j), load(level, j)))
+        _subtract(block, levelled, first, count, stop, spelt)
+        for i in range(count):
+            weights[i] = block.values[i] ** 2
+        for i in range(count if len(residual) else 0):
+            factors = at(pointer(residual), levelled.groups[first + i] * padded if grouped else 0)
+            error = splat(0.0)
+            for j in range(0, padded, LANES):
+                error = fma(load(spelt, i * padded + j), load(factors, j), error)
+            weights[i] *= total(error)
+        for k in range(len(ways)):
+            ids = at(pointer(levelled.ids), ways[k, 0] * levelled.ids.shape[1] + first)
+            for j in range(0, padded, LANES):
+                own = at(pointer(sums), ways[k, 1] * padded + j)
+                more = splat(0.0) if j else one_row
+                for i in range(count):
+                    if k + j + len(levelled.effects) == 0:
+                        _fetch_next(block, first, i)
+                    prefetch(own, ids[min(i + _AHEAD, stop - first - 1)] * padded)
+                    if block.values[i] > 0:
+                        row = fma(splat(weights[i]), load(spelt, i * padded + j), more)
+                        store(own, ids[i] * padded, load(own, ids[i] * padded) + row)
 
 
 @kernel
@@ -135,30 +185,38 @@ def take_out_effects(
     picked: np.ndarray,
     work: np.ndarray,
 ) -> int:
-    """Write the rows that are kept, less their effects, to out[column], the weights first.
+    """Write the rows that are kept, less their effects, to out[place], the weights first.
 
-    `picked` gets their row numbers. Returns their count.
+    `picked` gets their row numbers. Both need a vector's room to spare. Returns their count.
     """
     block, spelt, (start, stop) = open_block(rows), pointer(work), span
-    padded, done = levelled.effects.shape[2], 0
+    padded, done = len(out), 0
     for first in range(start, stop, ROWS):
         count = min(ROWS, stop - first)
         _spell(block, first, count, spelling, levelled.groups, spelt)
-        _subtract(levelled, first, count, stop, spelt)
-        kept, own, weights = 0, at(pointer(picked), done), at(pointer(out), done)
+        _subtract(block, levelled, first, count, stop, spelt)
+        kept, own, into = 0, at(pointer(picked), done), at(pointer(out), done)
         for i in range(count):
-            own[kept], weights[kept] = first + i, block.values[i] ** 2
+            own[i] = first + i
             kept += block.values[i] > 0
-        for j in range(1, len(out)):
-            column, source = (
-                at(pointer(out), j * out.shape[1] + done),
-                at(spelt, j - first * padded),
-            )
-            for i in range(0, kept, 2):  # as in `_spell`; `out` has room for one row too many
-                column[i] = source[own[i] * padded]
-                column[i + 1] = source[own[min(i + 1, kept - 1)] * padded]
+        if kept < count:
+            kept = 0
+            for i in range(count):
+                for j in range(0, padded, LANES):
+                    store(spelt, kept * padded + j, load(spelt, i * padded + j))
+                own[kept], block.values[kept] = first + i, block.values[i]
+                kept += block.values[i] > 0
+        transpose(spelt, padded, kept, padded, into, out.shape[1])
+        for i in range(kept):
+            into[i] = block.values[i] ** 2
         done += kept
     return done
+
+
+@kernel
+def mark_rows(ids: np.ndarray, marked: np.ndarray, out: np.ndarray) -> None:
+    for i in range(len(ids)):
+        out[i] |= marked[np.uint32(ids[i])]
 
 
 @kernel

@@ -49,7 +49,7 @@ class WithinDesigns(TallDesigns):
         if panel.singletons:
             rows.drop([~panel.is_left(f) for f in range(len(owners))])
             sums = Sums(layout, groups, summary.sums.slots)
-            summary = replace(summary, sums=sum_chunks(sums, (p.chunk for p in rows), runtime))
+            summary = replace(summary, sums=sum_chunks(sums, rows.chunks(), runtime))
         super().__init__(summary, runtime, penalised)
         if not layout.by and not self.kept.any():
             raise DuckregError(
@@ -110,7 +110,6 @@ class WithinDesigns(TallDesigns):
         squares = np.pad(squares, ((0, 0), (1, padded - 1 - squares.shape[1])))
         self.within.take_out(self._solver.solve(self.within.level_sums(), squares))
         self.totals = self.within.sums()
-        self.totals.shift[np.isnan(self.totals.shift)] = 0.0
 
     def require_rows(self, may_drop_most: bool) -> None:
         """The scan's own rows were checked; singletons are no loss."""

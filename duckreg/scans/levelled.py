@@ -1,5 +1,6 @@
 """The rows of a scan once more, each with the numbers of its absorbed levels and clusters."""
 
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -21,6 +22,8 @@ GROUP = "__duckreg_group"
 
 # Keys are numbered in stretches of rows with this many values, which pays for text.
 _STRETCH_VALUES = 2**25
+
+_WEIGHED_ROWS = 2**17
 
 
 class Piece(NamedTuple):
@@ -131,11 +134,11 @@ class LevelledRows:
         self._held = [piece for share in kept for piece in share]
 
     def _without_gone(self, piece: Piece) -> Piece:
-        skip = piece.chunk.skip
+        chunk = piece.chunk
+        skip = chunk.skip.copy() if len(chunk.skip) else np.zeros(chunk.size, np.bool_)
         for f, marked in self._gone.items():
-            more = marked.take(piece.ids[f], mode="wrap")
-            skip = more | skip if len(skip) else more
-        return Piece(replace(piece.chunk, skip=skip), piece.ids)
+            effects.mark_rows(piece.ids[f], marked, skip)
+        return Piece(replace(chunk, skip=skip), piece.ids) if skip.any() else piece
 
     def _spilled(self) -> Iterator[Piece]:
         for chunk, ids in zip(self._spilled_chunks(), self._spilled_ids, strict=True):
@@ -143,18 +146,18 @@ class LevelledRows:
                 Piece(chunk, np.array([own.to_numpy() for own in ids.columns]))
             )
 
-    def __iter__(self) -> Iterator[Piece]:
-        yield from self._held
-        yield from self._spilled()
+    def chunks(self) -> Iterator[Chunk]:
+        for piece in itertools.chain(self._held, self._spilled()):
+            self.runtime.progress.advance()
+            yield piece.chunk
 
     def kept(self, all_alike: bool) -> Iterator[tuple[np.ndarray, np.ndarray | None]]:
         """The ids and weights of the rows that are kept; if `all_alike`, all weigh 1."""
-        for chunk, ids in self:
-            self.runtime.progress.advance()
-            weights = None
+        for (chunk, ids), (start, stop) in self.streams(1, _WEIGHED_ROWS)[0]:
+            ids, weights = ids[:, start:stop], None
             if not all_alike:
-                weights = np.empty(chunk.size)
-                effects.weigh_rows(chunk.rows(), np.zeros(self.layout.width), weights)
+                weights = np.empty(stop - start)
+                effects.weigh_rows(chunk.rows(), start, np.zeros(self.layout.width), weights)
                 if not (kept := weights > 0).all():
                     ids, weights = ids.compress(kept, 1), weights[kept]
             yield ids, weights if self.layout.weights else None

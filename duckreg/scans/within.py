@@ -36,12 +36,15 @@ class WithinChunk(Chunk):
     picked: np.ndarray
     weights: np.ndarray | None
 
-    def ids(self, ways: int | slice) -> np.ndarray:
-        return self.source.ids[ways].take(self.picked, -1, mode="wrap")
+    def ids(self) -> np.ndarray:
+        return self.source.ids.take(self.picked, 1)
 
 
-def sum_chunks(sums: Sums, chunks: Iterable[Chunk], runtime: Runtime) -> Sums:
-    kernel, faults = CpuKernel(sums, runtime), np.zeros((block.FAULTS, sums.layout.width), np.int64)
+def sum_chunks(
+    sums: Sums, chunks: Iterable[Chunk], runtime: Runtime, keep_shifts: bool = False
+) -> Sums:
+    kernel = CpuKernel(sums, runtime, keep_shifts)
+    faults = np.zeros((block.FAULTS, sums.layout.width), np.int64)
     for chunk in chunks:
         kernel.add(chunk, chunk.groups, faults)
     kernel.finish()
@@ -109,24 +112,45 @@ class WithinRows:
         groups = _NO_GROUPS if piece.chunk.groups is None else piece.chunk.groups
         return Levelled(groups, piece.ids, self._firsts, self._effects)
 
-    def level_sums(self) -> np.ndarray:
-        """[levels, padded width]: the weighted sums of what is left."""
-        _, levels, padded = self._effects.shape
+    def _sums_by(self, ways: np.ndarray, size: int, residual: np.ndarray) -> np.ndarray:
+        """See `duckreg.kernels.effects.sum_levels`."""
+        padded = self._effects.shape[2]
 
         def add(stream: Iterator[Stretch]) -> np.ndarray:
-            sums = block.aligned_zeros(levels * padded).reshape(levels, padded)
+            sums = block.aligned_zeros(size * padded).reshape(size, padded)
             work = effects.workspace(padded)
             for piece, span in stream:
-                levelled = self._levelled(piece)
-                effects.sum_levels(piece.chunk.rows(), span, self._spelling, levelled, sums, work)
+                rows = piece.chunk.rows(), span, self._spelling, self._levelled(piece)
+                effects.sum_levels(*rows, ways, residual, sums, work)
             return sums
 
-        sums, *others = self.runtime.map(add, self._streams(self._table_bytes))
-        return add_into(sums, others, self.runtime)
+        total, *others = self.runtime.map(add, self._streams(8 * size * padded))
+
+        def gather(rows: tuple[int, int]) -> None:
+            for other in others:
+                total[slice(*rows)] += other[slice(*rows)]
+
+        self.runtime.map(gather, self.runtime.split(size, 50_000))
+        return total
+
+    def level_sums(self) -> np.ndarray:
+        """[levels, padded width]: the weighted sums of what is left."""
+        ways = np.array(list(enumerate(self._firsts)))
+        return self._sums_by(ways, self._effects.shape[1], np.empty((0, 0)))
+
+    def scores(self, way: int, residual: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """By id, the rows, and their sums times their residuals, which [groups, width] gives."""
+        width, padded = self.layout.width, self._effects.shape[2]
+        residual = np.pad(residual, ((0, 0), (0, padded - width)))
+        sums = self._sums_by(np.array([[way, 0]]), self.rows.size(way), residual)
+        counts, sums[:, 0] = sums[:, 0].copy(), 0.0
+        return counts, sums[:, :width]
 
     def _chunks(self, stream: Iterator[Stretch]) -> Iterator[WithinChunk]:
-        width, work = self.layout.width, effects.workspace(self._effects.shape[2])
-        out, picked = np.empty((width, self._step + 8)), np.empty(self._step + 1, np.int64)
+        width, padded = self.layout.width, self._effects.shape[2]
+        room, work = (self._step + 16) // 16 * 16 + 8, effects.workspace(padded)
+        out = block.aligned_zeros(padded * room).reshape(padded, room)
+        picked = np.empty(room, np.int64)
         views = arrow.new_views(width)
         for j in range(self.layout.weights is None, width):
             views[j] = arrow.View(arrow.FLOAT64, out[j].ctypes.data, validity=0, first=0)
@@ -159,27 +183,19 @@ class WithinRows:
             lambda own: look(self._chunks(own), alone), self._streams(own_bytes)
         )
 
-    def _no_sums(self) -> Sums:
-        return Sums(self.layout, self._groups, self.layout.width)
-
     @property
     def sums_bytes(self) -> int:
         return self._groups * (8 * self.layout.width * (self.layout.width + 2) + 128)
 
     def sums(self) -> Sums:
+        """About 0, which is the mean of what is left."""
+
         def look(chunks: Iterable[Chunk], runtime: Runtime) -> Sums:
-            return sum_chunks(self._no_sums(), chunks, runtime)
+            sums = Sums(self.layout, self._groups, self.layout.width)
+            sums.shift[:] = 0.0
+            return sum_chunks(sums, chunks, runtime, keep_shifts=True)
 
         sums, *others = self.run(look, self.sums_bytes)
         for other in others:
             sums.add(other, np.arange(sums.size), np.arange(sums.size))
         return sums
-
-
-def add_into(total: np.ndarray, others: list[np.ndarray], runtime: Runtime) -> np.ndarray:
-    def add(rows: tuple[int, int]) -> None:
-        for other in others:
-            total[slice(*rows)] += other[slice(*rows)]
-
-    runtime.map(add, runtime.split(len(total), 50_000))
-    return total

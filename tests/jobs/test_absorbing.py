@@ -18,6 +18,7 @@ from scipy.sparse import csgraph, linalg
 import duckreg
 from duckreg import DuckregError
 from duckreg.columns import batches
+from duckreg.kernels import identifiers
 from duckreg.runtime import Runtime
 from duckreg.scans import levelled, within
 from duckreg.solvers import effects, panel
@@ -338,6 +339,17 @@ def test_keys_of_any_type(front, key):
     keyed = frame.with_columns(f=pl.Series([k if k is None else key(k) for k in frame["f"]]))
     options = {"features": XS, "absorb": ["f", "t"], "cluster": "f"}
     assert_same(front.ols(keyed, "y", **options), duckreg.ols(frame, "y", **options))
+
+
+def test_text_keys_with_one_hash_stay_apart(monkeypatch):
+    def weak(values, rows, salt, out):
+        exact(values, rows, salt, out)
+        out &= 15 if salt == 0 else -1
+
+    exact, frame = identifiers.hash_bytes, gappy(17)
+    monkeypatch.setattr(identifiers, "hash_bytes", weak)
+    keyed = frame.with_columns(pl.col("f").cast(pl.String).replace("0", ""))
+    assert_same(duckreg.ols(keyed, "y ~ a | f"), duckreg.ols(frame, "y ~ a | f"))
 
 
 @pytest.mark.parametrize("options", [{"errors": "hc3"}, {"cluster": "u"}, {"effects": True}])
