@@ -13,7 +13,7 @@ from duckreg.kernels.pairs import Pairs
 from duckreg.kernels.simd import LANES, at, fma, load, pointer, splat, store
 
 # The most neighbours that are joined exactly.
-EXACT = 12
+EXACT = 8
 
 # Entries of `Graph.state`: the first recycled edge, the first that was never used, the random
 # word, the vertices eliminated, and the entries of the factor.

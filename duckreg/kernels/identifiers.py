@@ -38,7 +38,7 @@ def number(
 def hash_bytes(values: Bytes, rows: np.ndarray, salt: int, out: np.ndarray) -> None:
     starts, data = values.starts, pointer(values.data)
     for i, row in enumerate(rows):
-        word = salt
+        word = np.int64(salt)
         for k in range(starts[row], starts[row + 1]):
             word = (word ^ (word >> 29) ^ (np.int64(data[k]) + 1)) * _ODD
         out[i] = word

@@ -1,6 +1,6 @@
 """Kernels on the distinct pairs of two factors' levels."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -8,6 +8,9 @@ from duckreg.kernels.jit import Pointer, kernel, routine
 from duckreg.kernels.simd import LANES, at, fma, load, pointer, prefetch, splat, store, total
 
 _AHEAD = 16
+
+# Tables of more doubles than this are fetched ahead.
+_IN_CACHE = 2**17
 
 
 class Pairs(NamedTuple):
@@ -157,9 +160,21 @@ def weigh(pairs: Pairs, inverse: np.ndarray, links: np.ndarray, diagonal: np.nda
             pointer(diagonal)[second[pair]] += own * max(1 - own * share, 2.0**-52)
 
 
+@routine
+def _total_of(values: Pointer, padded: int, members: Pointer, count: int, second: int) -> Any:
+    """Of the `count` levels that a second level stands for. If that is one, it is itself."""
+    if count == 1:
+        return load(values, second * padded)
+    found = splat(0.0)
+    for k in range(second * count, (second + 1) * count):
+        found = found + load(values, members[k] * padded)
+    return found
+
+
 @kernel
 def sweep(
     pairs: Pairs,
+    members: np.ndarray,
     levels: np.ndarray,
     inverse: np.ndarray,
     sums: np.ndarray,
@@ -167,50 +182,61 @@ def sweep(
     effects: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    """Fit some first `levels` to their `sums`, beside the effects `given` to the second ones.
+    """Fit some first `levels` to their `sums`, beside the effects `given` to the other levels.
 
-    They go to `effects`, and the sums of the fitted values by second level are added to `out`.
-    Empty `sums` stand for zeros; then `effects` is left alone.
+    They go to `effects`, and the sums of the fitted values by other level are added to `out`.
+    A second level stands for the levels members[second]. Empty `sums` stand for zeros; then
+    `effects` is left alone.
     """
     starts, second, weight = pointer(pairs.starts), pointer(pairs.second), pointer(pairs.weight)
-    padded = given.shape[1]
+    padded, parts, count = given.shape[1], pointer(members), members.shape[1]
+    last = len(pairs.second) - 1
     for level in levels:
         for j in range(0, padded, LANES):
             known, fitted, met = at(pointer(given), j), at(pointer(out), j), splat(0.0)
             for pair in range(starts[level], starts[level + 1]):
-                met = fma(splat(weight[pair]), load(known, second[pair] * padded), met)
+                if given.size > _IN_CACHE:
+                    prefetch(parts, second[min(pair + _AHEAD, last)] * count)
+                    coming = second[min(pair + _AHEAD // 2, last)]
+                    for k in range(coming * count, (coming + 1) * count):
+                        prefetch(known, parts[k] * padded)
+                        prefetch(fitted, parts[k] * padded)
+                value = _total_of(known, padded, parts, count, second[pair])
+                met = fma(splat(weight[pair]), value, met)
             own = load(pointer(sums), level * padded + j) if len(sums) else splat(0.0)
             own = (own - met) * splat(inverse[level])
             if len(sums):
                 store(pointer(effects), level * padded + j, own)
             for pair in range(starts[level], starts[level + 1]):
-                spot = second[pair] * padded
-                value = own + load(known, spot)
-                store(fitted, spot, fma(splat(weight[pair]), value, load(fitted, spot)))
+                other = second[pair]
+                value = splat(weight[pair]) * (own + _total_of(known, padded, parts, count, other))
+                if count == 1:
+                    store(fitted, other * padded, load(fitted, other * padded) + value)
+                else:
+                    for k in range(other * count, (other + 1) * count):
+                        store(fitted, parts[k] * padded, load(fitted, parts[k] * padded) + value)
 
 
 @kernel
 def add_products(
     pairs: Pairs,
+    members: np.ndarray,
     levels: np.ndarray,
     inverse: np.ndarray,
     left: np.ndarray,
     right: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    """Add left[second] · right[second], each less its first level's mean, to out[pair]."""
+    """Add to each pair the product of two vectors by other level, each less its first's mean."""
     starts, second, weight = pairs
-    padded = left.shape[1]
+    a, b, parts, count = pointer(left), pointer(right), pointer(members), members.shape[1]
+    padded = left.shape[1]  # one vector
     for level in levels:
-        for j in range(0, padded, LANES):
-            a, b = at(pointer(left), j), at(pointer(right), j)
-            mean_a = mean_b = splat(0.0)
-            for pair in range(starts[level], starts[level + 1]):
-                share, spot = splat(weight[pair] * inverse[level]), second[pair] * padded
-                mean_a, mean_b = (
-                    fma(share, load(a, spot), mean_a),
-                    fma(share, load(b, spot), mean_b),
-                )
-            for pair in range(starts[level], starts[level + 1]):
-                spot = second[pair] * padded
-                out[pair] += total((load(a, spot) - mean_a) * (load(b, spot) - mean_b))
+        mean_a = mean_b = splat(0.0)
+        for pair in range(starts[level], starts[level + 1]):
+            share = splat(weight[pair] * inverse[level])
+            mean_a = fma(share, _total_of(a, padded, parts, count, second[pair]), mean_a)
+            mean_b = fma(share, _total_of(b, padded, parts, count, second[pair]), mean_b)
+        for pair in range(starts[level], starts[level + 1]):
+            own_a = _total_of(a, padded, parts, count, second[pair]) - mean_a
+            out[pair] += total(own_a * (_total_of(b, padded, parts, count, second[pair]) - mean_b))

@@ -12,7 +12,7 @@ from duckreg.kernels.simd import LANES, at
 _VECTOR = ir.VectorType(ir.DoubleType(), LANES)
 
 
-@intrinsic
+@intrinsic  # type: ignore[untyped-decorator]
 def _square(_: Any, source: Any, source_stride: Any, target: Any, target_stride: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         def places(base: Any, stride: Any) -> list[Any]:

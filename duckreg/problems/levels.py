@@ -29,7 +29,7 @@ class LevelEffects:
     def __init__(self, panel: Panel, rows: LevelledRows, by_column: np.ndarray) -> None:
         """`by_column` [levels, P + 1] has the effects on each term and on the target."""
         self._bytes_per_row = rows.runtime.bytes_per_result_row
-        self._require(np.count_nonzero(panel.rows))
+        self._require(int(np.count_nonzero(panel.rows)))
         orders, names = [], []
         for f, name in enumerate(rows.factors):
             values, left = rows.keys(f).column(name), np.flatnonzero(panel.is_left(f))

@@ -74,11 +74,11 @@ class WithinDesigns(TallDesigns):
         self._shift = terms.by_slot(spelling.shift, 0.0)
         self.within = WithinRows(rows, spelling, len(terms), panel.firsts, len(panel.rows))
         self._plain_terms = Terms(self.within.layout, ())
-        self._take_out_effects(squares, spelling.fills.shape[1])
+        precise = self._take_out_effects(squares, spelling.fills.shape[1])
         wanted = whole.spread > 0
         wanted[:, :-1] &= ~terms.references(whole.present, True)
         left = self.cells(self.totals, everything).design(False)
-        if not _keeps_digits(left, squares * units**2, wanted):
+        if not (precise and _keeps_digits(left, squares * units**2, wanted)):
             squares = left.loss.squares.cpu().numpy() / units**2
             self._take_out_effects(squares, spelling.fills.shape[1])
             left = self.cells(self.totals, everything).design(False)
@@ -105,11 +105,14 @@ class WithinDesigns(TallDesigns):
             fills[:, gaps + 1] = cells.cell_fills[:, gaps]
         return Spelling(shift, places, marks_gap, fills), spread + weight * mean**2
 
-    def _take_out_effects(self, squares: np.ndarray, padded: int) -> None:
+    def _take_out_effects(self, squares: np.ndarray, padded: int) -> bool:
+        """Returns whether they are precise."""
         self.runtime.progress.begin("absorbing", "rows", 2 * int(self._whole.seen.sum()))
         squares = np.pad(squares, ((0, 0), (1, padded - 1 - squares.shape[1])))
-        self.within.take_out(self._solver.solve(self.within.level_sums(), squares))
+        found = self._solver.solve(self.within.level_sums(), squares)
+        self.within.take_out(found.values)
         self.totals = self.within.sums()
+        return found.precise
 
     def require_rows(self, may_drop_most: bool) -> None:
         """The scan's own rows were checked; singletons are no loss."""

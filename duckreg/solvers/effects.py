@@ -8,7 +8,6 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from duckreg.columns.keys import PairIndex
 from duckreg.errors import DuckregError
@@ -20,15 +19,16 @@ from duckreg.runtime import Runtime
 from duckreg.solvers.panel import Panel, as_meetings
 from duckreg.solvers.preconditioner import sparse_factor
 
-# As shares of a column's squares, the error that the iteration aims for, and the most that is
-# accepted of a residual that has been computed afresh, and so holds rounding.
-_AIM, _ACCEPTED = 1e-24, 1e-21
+# Errors as shares of a column's squares: what the iteration aims for, what needs no second round,
+# and the most that is accepted. The sums of squares that a fit is made from share them.
+_AIM, _PRECISE, _ACCEPTED = 1e-24, 1e-20, 1e-14
+_DIVERGING = 100
 
 # Scaling by the diagonal serves while three steps cut the error to this share. At that rate a
 # solution costs about as much as a sparse factor does.
-_FAST_ENOUGH = 0.1
+_FAST = 0.1
 
-_MOST_STEPS, _MOST_STARTS = 20_000, 4
+_MOST_STEPS, _MOST_STARTS = 20_000, 3
 _PAIRS_PER_THREAD = 200_000
 _NO_SUMS = np.empty((0, 0))
 
@@ -55,13 +55,18 @@ def _not_converged() -> DuckregError:
     )
 
 
+class Effects(NamedTuple):
+    values: np.ndarray  # [levels, columns]
+    precise: bool
+
+
 class OneFactor:
     def __init__(self, panel: Panel) -> None:
         self._inverse = _reciprocal(panel.weight)
 
-    def solve(self, sums: np.ndarray, squares: np.ndarray) -> np.ndarray:
+    def solve(self, sums: np.ndarray, squares: np.ndarray) -> Effects:
         sums *= self._inverse[:, None]
-        return sums
+        return Effects(sums, precise=True)
 
     def leverage(self) -> Leverage:
         return lambda ids: self._inverse[ids[0]]
@@ -69,7 +74,7 @@ class OneFactor:
 
 class _Solution(NamedTuple):
     values: np.ndarray
-    image: np.ndarray | None  # under the preconditioner's matrix, if it was asked for
+    image: np.ndarray  # under the preconditioner's matrix, if it was asked for
 
 
 class SeveralFactors:
@@ -89,46 +94,31 @@ class SeveralFactors:
         # A level with one pair fits that pair whatever the other effects are.
         self._linking = np.flatnonzero(np.logical_or.reduce(list(links.values())))
         self._factors: dict[int, elimination.Factor] = {}
-        self._members = None
-        if len(panel.others) > 1:
-            levels = (panel.members.T + panel.firsts[panel.others] - largest).ravel()
-            starts = np.arange(0, len(levels) + 1, len(panel.others))
-            shape = len(starts) - 1, len(diagonal)
-            self._members = sparse.csr_array((np.ones(len(levels)), levels, starts), shape)
-
-    def _by_combination(self, values: np.ndarray) -> np.ndarray:
-        combined = values if self._members is None else self._members @ values
-        aligned = level_table(*combined.shape)
-        aligned[:] = combined
-        return aligned
-
-    def _shares(self, levels: np.ndarray) -> list[np.ndarray]:
-        pairs = len(self._panel.pairs.second) * len(levels) // self._largest
-        least = max(_PAIRS_PER_THREAD, 4 * self._panel.members.shape[1])
-        return np.array_split(levels, len(self._runtime.split(pairs, least)))
+        members = panel.members.T + panel.firsts[panel.others] - largest
+        self._members = np.ascontiguousarray(members, np.int32)
 
     def _sweep(
         self, given: np.ndarray, sums: np.ndarray = _NO_SUMS, effects: np.ndarray = _NO_SUMS
     ) -> np.ndarray:
         """See `duckreg.kernels.pairs.sweep`. Without sums, it multiplies by the matrix."""
         self._runtime.progress.advance()
-        combined = self._by_combination(given)
+        pairs, levels = self._panel.pairs, np.arange(self._largest) if len(sums) else self._linking
 
-        def sweep(levels: np.ndarray) -> np.ndarray:
-            out = level_table(*combined.shape)
-            kernels.sweep(self._panel.pairs, levels, self._inverse, sums, combined, effects, out)
+        def sweep(own: np.ndarray) -> np.ndarray:
+            out = level_table(*given.shape)
+            kernels.sweep(pairs, self._members, own, self._inverse, sums, given, effects, out)
             return out
 
-        levels = np.arange(self._largest) if len(sums) else self._linking
-        total, *others = self._runtime.map(sweep, self._shares(levels))
+        work = len(pairs.second) * len(levels) // self._largest
+        threads = len(self._runtime.split(work, max(_PAIRS_PER_THREAD, 4 * len(given))))
+        total, *others = self._runtime.map(sweep, np.array_split(levels, threads))
         for other in others:
             total += other
-        return total if self._members is None else self._members.T @ total
+        return total
 
     def _precondition(self, residual: np.ndarray) -> np.ndarray:
-        if not self._factors:
-            return residual * self._scaling[:, None]
-        values = residual.copy()
+        values = level_table(*residual.shape)
+        np.multiply(residual, 1.0 if self._factors else self._scaling[:, None], out=values)
         for f, factor in self._factors.items():
             elimination.solve(factor, values[self._spans[f]])
         return values
@@ -140,63 +130,70 @@ class SeveralFactors:
                 pairs, linking, grounds, self._runtime.progress.advance
             )
 
+    def _error(self, residual: np.ndarray) -> np.ndarray:
+        """For each column, about the sum of squares that better effects would remove."""
+        return _dots(residual, self._precondition(residual))
+
     def _iterate(
-        self, residual: np.ndarray, aim: np.ndarray, may_stall: bool, with_image: bool = False
+        self, residual: np.ndarray, size: np.ndarray, may_stall: bool, with_image: bool = False
     ) -> _Solution:
         """Conjugate gradients from zero. If it `may_stall`, a slow start ends in factorising."""
-        residual, values = residual.copy(), np.zeros_like(residual)
-        direction = self._precondition(residual)
-        image, pulled = (np.zeros_like(values), residual.copy()) if with_image else (None, None)
-        errors = [_dots(residual, direction)]
-        active = errors[0] > aim
+        residual, direction = residual.copy(), self._precondition(residual)
+        # Each vector may have its image under the preconditioner's matrix beside it.
+        directions = [direction, *[residual.copy()] * with_image]
+        found = [np.zeros_like(residual) for _ in directions]
+        best = [np.zeros_like(residual) for _ in directions]
+        errors = [least := _dots(residual, direction)]
+        active = least > _AIM * size
         while active.any():
             if len(errors) > _MOST_STEPS:
                 raise _not_converged()
-            watched = may_stall and len(errors) > 3
-            if watched and (errors[-1] > _FAST_ENOUGH * errors[-4])[active].any():
+            if may_stall and len(errors) > 3 and (errors[-1] > _FAST * errors[-4])[active].any():
                 self._factorise()
                 break
             product = self._sweep(direction)
             step = active * errors[-1] * _reciprocal(_dots(direction, product))
-            values += step * direction
             residual -= step * product
             scaled = self._precondition(residual)
-            errors.append(_dots(residual, scaled))
-            active &= (errors[-1] > aim) & (step > 0)
-            turn = active * errors[-1] * _reciprocal(errors[-2])
-            direction = scaled + turn * direction
-            if image is not None and pulled is not None:
-                image += step * pulled
-                pulled = residual + turn * pulled
-        return _Solution(values, image)
+            errors.append(error := _dots(residual, scaled))
+            better, least = error <= least, np.minimum(least, error)
+            # Rounding leaves a little that no effects can remove. Past that, the steps diverge.
+            diverges = (least <= _ACCEPTED * size) & (error > _DIVERGING * least)
+            active &= (error > _AIM * size) & (step > 0) & ~diverges
+            turn = active * error * _reciprocal(errors[-2])
+            for own, kept, along, new in zip(found, best, directions, (scaled, residual)):  # noqa: B905
+                own += step * along
+                np.copyto(kept, own, where=True if better.all() else better)
+                along *= turn
+                along += new
+        return _Solution(best[0], best[-1])
 
-    def solve(self, sums: np.ndarray, squares: np.ndarray) -> np.ndarray:
-        """The effects, for sums by level of columns that have these squares [groups, columns]."""
+    def solve(self, sums: np.ndarray, squares: np.ndarray) -> Effects:
+        """For sums by level of columns that have these squares [groups, columns]."""
         effects, largest = level_table(*sums.shape), self._largest
         # In units of its own length, no group's column hides behind another's.
         length = np.sqrt(squares)[self._owner]
-        unit, share = _reciprocal(length), np.full(sums.shape[1], np.sqrt(len(squares)))
+        unit, size = _reciprocal(length), np.full(sums.shape[1], np.sqrt(len(squares)))
         for start in range(_MOST_STARTS + 1):
+            # Computed afresh: the iteration's own residual drifts from the true one.
             residual = (sums[largest:] - self._sweep(effects[largest:], sums, effects)) * unit
-            error = _dots(residual, self._precondition(residual))
-            if (error <= share * (_ACCEPTED if start else _AIM)).all():
-                return effects
-            may_stall = not self._factors
-            found = self._iterate(residual, share * _AIM, may_stall).values
-            effects[largest:] += found * length
-        raise _not_converged()
+            error = (self._error(residual) / size).max()
+            if error <= (_PRECISE if start else _AIM) or start == _MOST_STARTS:
+                break
+            found = self._iterate(residual, size, may_stall=not self._factors)
+            effects[largest:] += found.values * length
+        if not error <= _ACCEPTED:
+            raise _not_converged()
+        return Effects(effects, precise=error <= _PRECISE)
 
     def _inverse_columns(self, unit: np.ndarray) -> np.ndarray:
         """Some columns of a generalised inverse of the matrix."""
         scaled = self._precondition(unit)
-        aim = _AIM * _dots(unit, scaled)
+        size = _dots(unit, scaled)
         # The matrix is singular, so first find the part of each column that it can reach.
-        reached = self._iterate(self._sweep(scaled), aim, False, with_image=True).image
-        assert reached is not None
-        values = self._iterate(reached, aim, False).values
-        residual = reached - self._sweep(values)
-        size = aim / _AIM + _dots(values, reached)
-        if not (_dots(residual, self._precondition(residual)) <= _ACCEPTED * size).all():
+        reached = self._iterate(self._sweep(scaled), size, False, with_image=True).image
+        values = self._iterate(reached, size, False).values
+        if not (self._error(reached - self._sweep(values)) <= _ACCEPTED * size).all():
             raise _not_converged()
         return values
 
@@ -214,8 +211,8 @@ class SeveralFactors:
                 level_table(len(self._owner), LANES),
             )
             unit[levels[now], turn[now] - start] = 1.0
-            left, right = map(self._by_combination, (unit, self._inverse_columns(unit)))
-            kernels.add_products(panel.pairs, self._linking, self._inverse, left, right, by_pair)
+            pairs = panel.pairs, self._members, self._linking, self._inverse
+            kernels.add_products(*pairs, unit, self._inverse_columns(unit), by_pair)
         index = PairIndex(self._runtime)
         by_id = np.empty_like(by_pair)
         by_id[index.encode(first, second)] = by_pair

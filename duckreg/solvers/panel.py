@@ -29,7 +29,7 @@ class Components(NamedTuple):
 
     roots: dict[int, np.ndarray]  # by factor
     names: int
-    count: np.ndarray  # by group
+    by_group: np.ndarray  # how many
 
 
 class Branch(NamedTuple):
@@ -196,7 +196,7 @@ class Panel:
         count, groups = len(self.sizes), np.arange(self.groups)
         shared = np.zeros((count, count, self.groups), np.int64)
         for a, b in itertools.combinations(range(count), 2):
-            shared[a, b] = shared[b, a] = self.components(a, b).count * counted[a] * counted[b]
+            shared[a, b] = shared[b, a] = self.components(a, b).by_group * counted[a] * counted[b]
         tied = np.zeros((count, self.groups), bool)
         tied[0] = True
         for _ in range(count - 1):

@@ -287,6 +287,26 @@ def test_leverage_in_a_poorly_connected_panel():
         assert_allclose(ours["std_error"], np.linalg.norm(inverse[:2] * inflated, axis=1), 1e-8)
 
 
+def test_rounding_that_no_effects_can_remove_is_no_failure():
+    frame = workers_and_firms(60_000, 2, 1, years=10).with_columns(t=pl.int_range(600_000) % 10)
+    left = frame.select(
+        pl.col(name) - pl.col(name).mean().over("f") - pl.col(name).mean().over("t") + pl.mean(name)
+        for name in "ay"
+    )
+    a, y = left.to_numpy().T
+    free = 1 - (1 / 10 + 1 / 60_000 - 1 / 600_000) - a**2 / (a @ a)
+    expected = np.linalg.norm(a * (y - a * (a @ y) / (a @ a)) / free) / (a @ a)
+    assert_allclose(duckreg.ols(frame, "y ~ a | f + t", errors="hc3")["std_error"], expected, 1e-9)
+
+
+def test_weights_over_twelve_decades():
+    frame = workers_and_firms(150, 30, 1)
+    frame = frame.with_columns(w=10 ** np.random.default_rng(1).uniform(-6, 6, len(frame)))
+    ours = duckreg.ols(frame, "y ~ a + b | f + t", weights="w")
+    theirs = duckreg.ols(frame, "y ~ a + b + C(f) + C(t)", weights="w")
+    assert_allclose(ours["estimate"], theirs["estimate"][1:3], rtol=1e-11)
+
+
 def test_convergence_is_checked(monkeypatch):
     monkeypatch.setattr(effects, "_MOST_STEPS", 1)
     with pytest.raises(DuckregError, match="absorbed effects did not converge"):
