@@ -2,8 +2,10 @@
 
 from collections.abc import Mapping
 from contextlib import closing
+from typing import Any
 
 import polars as pl
+import pyarrow as pa
 import torch
 
 from duckreg.columns.types import Column
@@ -16,6 +18,7 @@ from duckreg.problems.within import WithinDesigns
 from duckreg.runtime import Runtime
 from duckreg.scans.levelled import LevelledRows
 from duckreg.scans.replay import Numbering
+from duckreg.scans.summary import Summary
 
 
 class AbsorbingJob(FitJob):
@@ -31,6 +34,20 @@ class AbsorbingJob(FitJob):
                     f"{name!r} is both a feature and absorbed, so effects would list it twice. "
                     "Leave the feature out: the effects explain it."
                 )
+
+    def part(self) -> Any:
+        assert self.store is not None
+        super().part()  # the scan stores the rows that it still holds
+        return list(self.store)
+
+    def merge(self, *parts: Summary | list[pa.RecordBatch]) -> None:
+        """A sibling's part is a summary, since it has put its rows in our store."""
+        for part in parts:
+            if isinstance(part, Summary):
+                super().merge(part)
+            else:
+                for batch in part:
+                    self.update(batch)
 
     def finish(self) -> pl.DataFrame:
         scanned, request = self.designs, self.task.request

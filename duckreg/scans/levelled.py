@@ -20,8 +20,9 @@ from duckreg.scans.replay import Numbering
 
 GROUP = "__duckreg_group"
 
-# Keys are numbered in stretches of rows with this many values, which pays for text.
-_STRETCH_VALUES = 2**25
+# Keys are numbered in stretches of rows with this many values. A stretch may copy what is known,
+# so it also grows with that.
+_STRETCH_VALUES = 2**23
 
 _WEIGHED_ROWS = 2**17
 
@@ -78,7 +79,7 @@ class LevelledRows:
         for chunk in chunks:
             waiting.append(chunk)
             values += chunk.size * chunk.batch.num_columns
-            if values >= _STRETCH_VALUES:
+            if values >= max(_STRETCH_VALUES, *(index.size for index in self._indexes)):
                 yield from self._number(waiting)
                 waiting, values = [], 0
         if waiting:

@@ -1,6 +1,7 @@
 """Absorbed effects against explicit dummies, and against fixest's published numbers."""
 
 import datetime
+import pickle
 from decimal import Decimal
 
 import dask.dataframe as dd
@@ -16,9 +17,13 @@ from scipy import sparse
 from scipy.sparse import csgraph, linalg
 
 import duckreg
-from duckreg import DuckregError
-from duckreg.columns import batches
+from duckreg import DuckregError, jobs
+from duckreg.columns import batches, types
+from duckreg.columns.names import Names
 from duckreg.kernels import identifiers
+from duckreg.progress import Progress
+from duckreg.request.functions import FUNCTIONS
+from duckreg.request.parse import parse
 from duckreg.runtime import Runtime
 from duckreg.scans import levelled, within
 from duckreg.solvers import effects, panel
@@ -403,6 +408,20 @@ def test_other_python_sources_and_several_targets():
         for target in "yb":
             own = both.filter(target=target).select(expected.columns)
             assert_same(own, duckreg.ols(frame, target, **options))
+
+
+def test_a_part_holds_its_rows():
+    frame, runtime = gappy(22), Runtime.start("cpu", None, Progress())
+    request = parse(FUNCTIONS["ols"], {"target": "y ~ a + c | f + t"})
+    task, table = jobs.prepare(request, Names(frame.columns)), frame.to_arrow()
+    columns = {column.name: column for column in types.from_arrow(table.schema)}
+    merged = jobs.start(task, columns, runtime)
+    for batch in table.select(task.reads).to_batches(150):
+        own = jobs.start(task, columns, runtime)
+        own.update(batch)
+        merged.merge(pickle.loads(pickle.dumps(own.part())))
+    merged.end_scan()
+    assert_same(merged.finish(), duckreg.ols(frame, "y ~ a + c | f + t"))
 
 
 def test_refusals(front, monkeypatch):
