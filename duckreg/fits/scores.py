@@ -89,11 +89,14 @@ class ClusterScores(NamedTuple):
 
 
 def with_rows(keys: pa.RecordBatch, rows: np.ndarray, scores: np.ndarray) -> ClusterScores:
-    """A cluster of dropped rows is no cluster."""
-    used = np.flatnonzero(rows)
-    return ClusterScores(
-        *((keys, scores) if len(used) == len(rows) else (keys.take(used), scores[used]))
-    )
+    """A cluster of dropped rows is no cluster. The last ones take their places in `scores`."""
+    count = np.count_nonzero(rows)
+    if count == len(rows):
+        return ClusterScores(keys, scores)
+    order, holes = np.arange(count), np.flatnonzero(rows[:count] == 0)
+    order[holes] = count + np.flatnonzero(rows[count:])
+    scores[holes] = scores[order[holes]]
+    return ClusterScores(keys.take(order), scores[:count])
 
 
 def require_clusters(count: int, width: int) -> None:
@@ -133,4 +136,4 @@ def totals_by(
         keys, scores = index.values(), np.zeros((index.size, scores.shape[1]))
         for own, part in zip(ids, parts, strict=True):
             np.add.at(scores, own, part.scores)
-    return with_rows(keys, scores[:, -1], scores[:, :-1])
+    return with_rows(keys, scores[:, -1], scores[:, :-1].copy())

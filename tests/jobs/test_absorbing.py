@@ -335,6 +335,24 @@ def test_effects_predict_as_dummies_do(front, factors):
     assert_allclose(front.predict(frame, ours)["prediction"], duckreg.predict(frame, theirs)["prediction"], atol=1e-8)  # fmt: skip
 
 
+def test_a_formula_model_predicts_groups_and_gaps_as_dummies_do():
+    frame = without_singletons(gappy(23).drop_nulls(["y", "f"]).with_columns(pl.col("f") % 8), "ft")
+    terms, options = "y ~ a * c + exp(b / 9) + offset(u)", {"by": "g", "missing": "impute"}
+    ours = duckreg.ols(frame, f"{terms} | f + t", effects=True, **options)
+    theirs = duckreg.ols(frame, f"{terms} + C(f) + C(t)", **options)
+    predicted = duckreg.predict(frame, ours)
+    assert not predicted["prediction"].null_count()
+    assert_same(predicted, duckreg.predict(frame, theirs))
+
+
+def test_a_model_predicts_only_the_levels_that_it_lists():
+    frame = sample(24, levels=(10, 4, 2))
+    with pytest.raises(DuckregError, match="absorbed effects that it does not list"):
+        duckreg.predict(frame, duckreg.ols(frame, "y ~ a | f"))
+    model = duckreg.lasso(frame.filter(pl.col("f") > 0), "y ~ a | f", 0.1, effects=True)
+    assert (duckreg.predict(frame, model)["prediction"].is_null() == (frame["f"] == 0)).all()
+
+
 def test_each_step_of_a_path_has_its_effects():
     frame = sample(16, levels=(10, 4, 2)).with_columns(pl.col("a").cast(pl.Decimal(16, 10)))
     options = {"features": XS, "absorb": ["f", "t"], "effects": True, "by": "g"}
