@@ -1,20 +1,12 @@
 """Print the benchmark tables. Arguments keep only the suites whose names contain one of them."""
 
+import importlib
 import sys
 import warnings
 
-from benchmarks import (
-    aggregates,
-    expressions,
-    gpu,
-    paths,
-    resources,
-    sql,
-    tables,
-    tall,
-    timing,
-    untuned,
-)
+from benchmarks import resources, timing
+
+MODULES = "tall sql aggregates tables models absorbing families expressions paths untuned gpu"
 
 
 def wanted(name):
@@ -23,9 +15,9 @@ def wanted(name):
 
 warnings.filterwarnings("ignore", module="sklearn")  # it often stops short; the checks decide
 print(timing.HEADER)
-for module in (tall, sql, aggregates, tables, expressions, paths, untuned, gpu):
-    for suite in module.SUITES:
-        for case in suite() if wanted(f"{module.__name__}.{suite.__name__}") else ():
+for name in MODULES.split():
+    for suite in importlib.import_module(f"benchmarks.{name}").SUITES:
+        for case in suite() if wanted(f"{name}.{suite.__name__}") else ():
             print(timing.measure(case), flush=True)
 if wanted("resources"):
     print(f"\n{resources.HEADER}")

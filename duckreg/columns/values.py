@@ -115,6 +115,8 @@ def is_missing(array: pa.Array, name: str) -> np.ndarray:
     if pa.types.is_dictionary(array.type):
         absent = array.dictionary.is_null(nan_is_null=True).take(array.indices)
         return absent.fill_null(True).to_numpy(False)
+    if not array.null_count and not pa.types.is_floating(array.type):
+        return np.zeros(len(array), np.bool_)
     return array.is_null(nan_is_null=True).to_numpy(False)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from duckreg.columns.names import Names
 from duckreg.columns.types import Column, Kind
+from duckreg.jobs.absorbing import AbsorbingJob
 from duckreg.jobs.apply import PredictJob, WaldTestJob
 from duckreg.jobs.base import Job, Task
 from duckreg.jobs.fit import TABLES, FitJob, MomentsJob, TextTargetJob
@@ -43,4 +44,6 @@ def _start_one(task: Task, columns: Mapping[str, Column], runtime: Runtime) -> J
     target = columns.get(str(options.target)) if task.model is None else None
     if target is not None and target.kind == Kind.TEXT and options.family != "binomial":
         return TextTargetJob(task, columns, runtime)
+    if task.model is None and options.absorb:
+        return AbsorbingJob(task, columns, runtime)
     return JOBS[task.request.function.job](task, columns, runtime)

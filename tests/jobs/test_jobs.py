@@ -2,6 +2,7 @@
 
 import pickle
 
+import polars as pl
 import pytest
 from helpers import assert_same, messy
 
@@ -15,8 +16,8 @@ from duckreg.request.parse import parse
 from duckreg.runtime import Runtime
 
 ARGUMENTS = {
-    "target": "y", "penalty": 0.1, "by": "g", "n_penalties": 3, "order_by": "row", "size": 20,
-    "features": ["a", "b"], "model": "given apart", "hypotheses": "a = 2",
+    "target": "y", "penalty": 0.1, "by": "g", "n_penalties": 3, "size": 20,
+    "features": ["a", "b"], "model": "given apart", "hypotheses": "a = b", "hypotheses": "a = 2",
 }  # fmt: skip
 
 
@@ -31,7 +32,7 @@ def test_merging_parts_equals_updating_with_their_rows(name):
     task = jobs.prepare(request, Names(frame.columns), model)
     columns = {column.name: column for column in types.from_arrow(table.schema)}
     whole, merged = jobs.start(task, columns, runtime), jobs.start(task, columns, runtime)
-    for batch in table.select(task.reads).to_batches(70):
+    for batch in table.select(task.reads).to_batches(len(table) // 4):
         whole.update(batch)
         own = jobs.start(task, columns, runtime)
         own.update(batch)

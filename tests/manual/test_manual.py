@@ -22,6 +22,7 @@ from nbclient import NotebookClient
 import duckreg
 from duckreg import limits
 from duckreg.frontends.cli import main
+from duckreg.kernels import state_layout
 
 matplotlib.use("Agg")
 
@@ -119,8 +120,12 @@ def test_the_limits_page_matches_the_limits():
     names = {
         "Features": "MAX_FEATURES", "Levels of one category": "MAX_LEVELS", "Groups": "MAX_GROUPS",
         "Folds": "MAX_FOLDS", "Penalties in a grid": "MAX_PENALTIES",
+        "Absorbed levels": "MAX_ABSORBED_LEVELS", "Features of an aggregate": "MOST_FEATURES",
+        "Characters in a formula": "MAX_FORMULA_LENGTH", "Factors in an interaction": "MAX_INTERACTING",
+        "Interactions in a formula": "MAX_FORMULA_TERMS",
     }  # fmt: skip
     enforced = {
         name: f"{value:,}" for name, value in vars(limits).items() if name.startswith("MAX_")
     }
+    enforced["MOST_FEATURES"] = str(state_layout.MOST_FEATURES)
     assert {names[what]: limit for what, limit in stated.items()} == enforced
