@@ -4,6 +4,7 @@ Importing this package adds the `regreg` namespace to Polars, and its native fun
 DuckDB database that is opened afterwards. torch and Numba load on first use.
 """
 
+import importlib
 from typing import TYPE_CHECKING, Any
 
 from duckreg import plot
@@ -61,4 +62,6 @@ else:
             from duckreg.frontends.python.moments import Moments
 
             return Moments
+        if name == "sklearn":
+            return importlib.import_module("duckreg.sklearn")
         raise AttributeError(f"module 'duckreg' has no attribute {name!r}")

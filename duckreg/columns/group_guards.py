@@ -25,7 +25,7 @@ def guard_text_by_group(text: pl.Series, groups: pl.Series) -> None:
         for _, names, rows in (
             counted.drop_nulls().group_by("group", maintain_order=True).all().rows()
         ):
-            guards._refuse_stray_levels(text.name, dict(zip(names, rows, strict=True)))
+            guards.refuse_stray_levels(text.name, dict(zip(names, rows, strict=True)))
 
 
 def _arrow(levels: pl.Series) -> pa.Array:
@@ -35,7 +35,7 @@ def _arrow(levels: pl.Series) -> pa.Array:
 def _misread_groups(counted: pl.DataFrame, levels: pl.Series) -> pl.Series:
     """Those in which the column holds numbers, dates or identifiers."""
     text, level, rows = _arrow(levels), pl.col("level"), pl.col("rows")
-    is_real = ~guards._matches(text, guards._MISSING_MARKER)
+    is_real = ~guards.matches(text, guards.MISSING_MARKER)
 
     def among(chosen: np.ndarray) -> pl.Expr:
         return level.is_in(levels.filter(chosen).implode())
@@ -44,13 +44,13 @@ def _misread_groups(counted: pl.DataFrame, levels: pl.Series) -> pl.Series:
     never_repeats = distinct == (rows * level.is_not_null()).sum()
     least = (
         pl.when(never_repeats)
-        .then(guards._LEAST_ROWS_FOR_IDENTIFIER)
+        .then(guards.LEAST_ROWS_FOR_IDENTIFIER)
         .otherwise(_LEAST_ROWS_TO_REPEAT)
     )
     misread = (total >= least) & (2 * distinct > total)
     real = among(is_real)
     for what in ("dates", "numbers"):
-        if (is_alike := guards._alike(text, what) & is_real).any():
+        if (is_alike := guards.look_alike(text, what) & is_real).any():
             alike = among(is_alike)
             misread |= 2 * (rows * alike).sum() > (rows * real).sum()
             misread |= 2 * alike.sum() > real.sum()
@@ -60,7 +60,7 @@ def _misread_groups(counted: pl.DataFrame, levels: pl.Series) -> pl.Series:
 
 def _may_have_strays(levels: list[str]) -> bool:
     try:
-        guards._refuse_stray_levels("", dict.fromkeys(levels, 1))
+        guards.refuse_stray_levels("", dict.fromkeys(levels, 1))
     except DuckregError:
         return True
     return any(level.startswith(" ") for level in levels)

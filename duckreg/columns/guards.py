@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from duckreg.columns.values import decoded, takeable
 from duckreg.errors import DuckregError, NoSuchColumn, PaddedLevels, StoredAsText, listing
 
-_MISSING_MARKER = (
+MISSING_MARKER = (
     r"(?i)^\s*(|na|n/a|n\.a\.|#n/a|<na>|\\n|nan|null|none|nil|missing|unknown|-+|–|—|\.|\?"
     r"|#[a-z/0]+[!?])\s*$"
 )
@@ -31,7 +31,7 @@ _DATE = (
     rf"|\d{{1,2}}[-. ]+{_MONTH}[-., ]+\d{{2,4}}|{_MONTH}\.? \d{{1,2}},? \d{{4}})"
     r"([ t,]+\d{1,2}:\d\d.*)?\s*$"
 )
-_LEAST_ROWS_FOR_IDENTIFIER = 20
+LEAST_ROWS_FOR_IDENTIFIER = 20
 
 _TOTAL = re.compile(r"(?i)(grand )?totals?:?")
 
@@ -48,7 +48,7 @@ def no_such_column(message: str, column: str, columns: Sequence[str]) -> NoSuchC
 def stored_as_text(message: str, column: str, values: pa.Array, what: str) -> StoredAsText:
     """`values` are any of the column's, whether or not they are `what`."""
     text = _distinct(values).cast(pa.large_string())
-    alike = _alike(text, what)
+    alike = look_alike(text, what)
     error = StoredAsText(message)
     error.column, error.what = column, what
     error.values = text.filter(alike)[:_EVIDENCE].to_pylist()
@@ -60,21 +60,21 @@ def _distinct(text: pa.Array) -> pa.Array:
     return takeable(decoded(text)).unique().drop_null()
 
 
-def _matches(text: pa.Array, pattern: str) -> np.ndarray:
+def matches(text: pa.Array, pattern: str) -> np.ndarray:
     return pc.match_substring_regex(text.fill_null(""), pattern).to_numpy(False)
 
 
-def _alike(text: pa.Array, what: str) -> np.ndarray:
+def look_alike(text: pa.Array, what: str) -> np.ndarray:
     if what == "dates":
-        return _matches(text, _DATE)
-    return _matches(text, _NUMBER) | _matches(text, _QUANTITY)
+        return matches(text, _DATE)
+    return matches(text, _NUMBER) | _matches(text, _QUANTITY)
 
 
 def looks_numeric(text: pa.Array) -> bool:
     """Whether any value could be a number or a gap, had it been read otherwise."""
     distinct = _distinct(text)
-    digits = _matches(distinct, r"\p{Nd}")
-    return bool(digits.any() or _matches(distinct, _MISSING_MARKER).all())
+    digits = matches(distinct, r"\p{Nd}")
+    return bool(digits.any() or matches(distinct, MISSING_MARKER).all())
 
 
 def not_numbers(text: pa.Array) -> list[str]:
@@ -91,19 +91,19 @@ def guard_text(name: str, values: pa.Array, rows: np.ndarray) -> None:
     text = values.cast(pa.large_string())
     _refuse_numbers_and_dates(name, text, rows)
     distinct, total = len(text) - text.null_count, rows.sum()
-    if total >= _LEAST_ROWS_FOR_IDENTIFIER and 2 * distinct > total:
+    if total >= LEAST_ROWS_FOR_IDENTIFIER and 2 * distinct > total:
         raise DuckregError(
             f"Column {name!r} looks like an identifier: {distinct:,} distinct values in {total:,} "
             "rows. Add it to exclude or, to give each value a coefficient, to categorical."
         )
     counts = zip(text.to_pylist(), rows.tolist(), strict=True)
-    _refuse_stray_levels(name, {level: count for level, count in counts if level is not None})
+    refuse_stray_levels(name, {level: count for level, count in counts if level is not None})
 
 
 def _refuse_numbers_and_dates(name: str, text: pa.Array, rows: np.ndarray) -> None:
-    real = ~_matches(text, _MISSING_MARKER) & (rows > 0)
+    real = ~matches(text, MISSING_MARKER) & (rows > 0)
     for what in ("dates", "numbers"):
-        alike = _alike(text, what) & real
+        alike = look_alike(text, what) & real
         # Most of the distinct values will do, since one word for a gap may fill most of the rows.
         if 2 * rows[alike].sum() > rows[real].sum() or 2 * alike.sum() > real.sum():
             odd = text.filter(~alike).drop_null()[:3].to_pylist()
@@ -117,7 +117,7 @@ def _refuse_numbers_and_dates(name: str, text: pa.Array, rows: np.ndarray) -> No
             raise stored_as_text(message, name, text, what)
 
 
-def _refuse_stray_levels(name: str, counts: dict[str, int]) -> None:
+def refuse_stray_levels(name: str, counts: dict[str, int]) -> None:
     if len(counts) > 1 and all(level.startswith(" ") for level in counts):
         raise PaddedLevels(
             f"Every level of column {name!r} starts with a space, as in {listing(counts, 3)}, so "

@@ -27,8 +27,8 @@ _capsule_address = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 # Multiples of a double's rounding. Doubles are allowed eight roundings each. Narrower floats are
 # allowed one, an eighth of their true ratio, because real differences come close to that size.
 _DOUBLE, _SINGLE, _HALF = 1.0, 2.0**26, 2.0**39
-_ROUNDING = np.zeros(arrow.UINT128 + 1)
-_ROUNDING[[arrow.FLOAT64, arrow.FLOAT32]] = _DOUBLE, _SINGLE
+TYPE_ROUNDING = np.zeros(arrow.UINT128 + 1)
+TYPE_ROUNDING[[arrow.FLOAT64, arrow.FLOAT32]] = _DOUBLE, _SINGLE
 
 
 class Buffers(NamedTuple):
@@ -89,7 +89,7 @@ class Numbers:
                     way = storage(odd[j]) or Storage(arrow.FLOAT64)
             found.append(way)
         codes, divisors = map(np.array, zip(*found, strict=True))
-        rounding = _ROUNDING[codes]
+        rounding = TYPE_ROUNDING[codes]
         rounding[[j for j, kind in odd.items() if kind == pa.float16()]] = _HALF
         self.widen(divisors, rounding)
         self._converted = sorted({*odd, *np.flatnonzero(divisors != self.divisors).tolist()})

@@ -32,7 +32,7 @@ class Models(NamedTuple):
 
 def _with_errors(designs: TallDesigns, groups: np.ndarray, design: Design, request: Request) -> Fit:
     solved = least_squares(design)
-    rounding = inference._exact_rounding(designs, groups, design, solved)
+    rounding = inference.exact_rounding(designs, groups, design, solved)
     inference.add_tests(design, solved, None, request.options, rounding)
     return solved.fit
 
@@ -98,7 +98,7 @@ def as_structs(models: Models) -> pa.StructArray:
         "coefficients": _lists(models.coefficients, models.failed),
         "n_obs": tables.column("n_obs", models.n_obs),
         "r2": tables.column("r2", models.r2),
-        "status": pa.array(tables._STATUSES).take(models.status),
+        "status": pa.array(tables.STATUSES).take(models.status),
     }
     if models.std_errors is not None:
         fields["std_errors"] = _lists(models.std_errors, models.failed)

@@ -40,7 +40,7 @@ def _groups(designs: Designs, sandwich: Sandwich | None) -> list[np.ndarray]:
     return batches if sandwich is None else [np.concatenate(batches)]  # one second look for all
 
 
-def _exact_rounding(
+def exact_rounding(
     designs: TallDesigns, groups: np.ndarray, design: Design, solved: LeastSquares
 ) -> np.ndarray:
     """[B]: for a fit that leaves only rounding, the length of that rounding; for others, NaN."""
@@ -121,7 +121,7 @@ def add_tests(
 ) -> None:
     """Give `solved.fit` its errors and tests, and what `covariance` stores.
 
-    `rounding` is that of `_exact_rounding`, or None if the family fixes the scale, as for z tests.
+    `rounding` is that of `exact_rounding`, or None if the family fixes the scale, as for z tests.
     """
     fit, residual = solved.fit, design.rows - solved.rank
     assert fit.term_status is not None
@@ -164,7 +164,7 @@ def ols(designs: Designs, request: Request, sandwich: Sandwich | None = None) ->
             meat = None if sandwich is None else sandwich(groups, design, solved)
             fit = solved.fit
             add_tests(
-                design, solved, meat, options, _exact_rounding(designs, groups, design, solved)
+                design, solved, meat, options, exact_rounding(designs, groups, design, solved)
             )
         parts.append(tables.model_table(designs, groups, design, fit, request))
     return tables.stack(parts)
@@ -209,7 +209,7 @@ def summary(designs: Designs, request: Request, sandwich: Sandwich | None = None
         rank = rows - freedom
         r2 = tables.r_squared(design, solved.fit.rss)[:, 0]
         explained = solved.triangle.projected.square().sum(-1).cpu().numpy()
-        rounding = _exact_rounding(designs, groups, design, solved)
+        rounding = exact_rounding(designs, groups, design, solved)
         with np.errstate(invalid="ignore", divide="ignore"):
             if sandwich is None:
                 wald, tested = explained / ratio(rss, freedom), freedom

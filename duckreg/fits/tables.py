@@ -14,7 +14,7 @@ from duckreg.request.parse import Request
 from duckreg.request.results import sql_type
 
 OK, REFERENCE, ALIASED, TOO_FEW_ROWS, NO_ROWS, NOT_CONVERGED, SEPARATED, ABSORBED = range(8)
-_STATUSES = (
+STATUSES = (
     "ok", "reference", "aliased", "too_few_rows", "no_rows", "not_converged", "separated",
     "absorbed",
 )  # fmt: skip
@@ -165,7 +165,7 @@ def model_table(
         elif name in by_model:
             columns[name] = column(name, per_model(by_model[name]))
         elif name == "status":
-            columns[name] = text(_STATUSES, per_term(status))
+            columns[name] = text(STATUSES, per_term(status))
         elif name == "definition":
             columns[name] = text(design.terms.definitions(), term)
         elif name in constants:
@@ -197,7 +197,7 @@ def _with_effects(
     rows = table[(sizes.cumsum() - sizes)[effects.model]]
     rows = rows.with_columns(pl.lit(None, table[n].dtype).alias(n) for n in by_term if n in table)
     rows = rows.with_columns(
-        *effects.names, estimate=effects.estimate, status=pl.lit(_STATUSES[ABSORBED])
+        *effects.names, estimate=effects.estimate, status=pl.lit(STATUSES[ABSORBED])
     )
     model = np.r_[np.arange(len(sizes)).repeat(sizes), effects.model]
     order = np.argsort(model, kind="stable")

@@ -77,7 +77,7 @@ class _Fit:
         return models
 
     def _read_table(self, table: pl.DataFrame, models: Models) -> Models:
-        group, statuses = table[self._batch.key].to_numpy(), tables._STATUSES
+        group, statuses = table[self._batch.key].to_numpy(), tables.STATUSES
         places = {name: 1 + k for k, name in enumerate(self._features)}
         term = table["feature"].replace_strict(places, default=0).fill_null(0).to_numpy()
         status = table["status"].replace_strict(statuses, range(len(statuses)))

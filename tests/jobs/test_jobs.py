@@ -2,7 +2,6 @@
 
 import pickle
 
-import polars as pl
 import pytest
 from helpers import assert_same, messy
 

@@ -11,6 +11,7 @@ import pyarrow as pa
 from duckreg import jobs
 from duckreg.columns.names import Names
 from duckreg.errors import DuckregError
+from duckreg.frontends.python.arrays import ArraySource, is_array
 from duckreg.frontends.python.dask import DaskSource
 from duckreg.frontends.python.moments import Moments, fit_moments
 from duckreg.frontends.python.relations import RelationSource
@@ -40,9 +41,12 @@ def as_source(value: Any, role: str = "source") -> Source:
         return DaskSource(value)
     if hasattr(value, "__arrow_c_stream__") and not isinstance(value, pl.Series | pa.ChunkedArray):
         return ArrowSource(value)
+    if role == "source" and (is_array(value) or isinstance(value, ArraySource)):
+        return value if isinstance(value, ArraySource) else ArraySource(value)
+    arrays = " A NumPy array or a torch tensor also serves." if role == "source" else ""
     raise DuckregError(
         f"{role} must be a Polars or pandas frame, a DuckDB relation, an Arrow stream or a Dask "
-        f"DataFrame, but got {type(value).__name__}. For a file, use polars.scan_parquet."
+        f"DataFrame, but got {type(value).__name__}. For a file, use polars.scan_parquet.{arrays}"
     )
 
 
@@ -58,6 +62,8 @@ def run(function: Function, data: Any, arguments: dict[str, Any]) -> pl.DataFram
         source = as_source(data)
         if isinstance(source, PolarsSource):
             source = source.with_expressions(arguments)
+        elif isinstance(source, ArraySource):
+            source.take_vectors(arguments)
         request = parse(function, arguments)
         runtime = Runtime.start(request.options.device, source.threads, bar)
         bar.begin("reading", "rows", source.rows)
@@ -65,11 +71,13 @@ def run(function: Function, data: Any, arguments: dict[str, Any]) -> pl.DataFram
         model = None if stored is None else read_model(stored)
         task = jobs.prepare(request, Names(source.names), model)
         if function.adds_a_column:
+            if isinstance(source, ArraySource):  # whose columns would have to be copied
+                return _result(source, task, runtime)
             if isinstance(source, DaskSource):
                 return as_source(source.predicted(task)).collect()
             frame = source.collect()
             return frame.hstack(_result(PolarsSource(frame), task, runtime))
-        result = _result(source, replace(task, resident=source.rows is not None), runtime)
+        result = _result(source, replace(task, resident=source.resident), runtime)
         if isinstance(result, Summary):
             return Moments(result)
         if stored is not None and model is not None:

@@ -104,7 +104,7 @@ def _summary(addresses: np.ndarray, header: np.void) -> Summary:
         levels=[],
         fold_values=None,
         divisors=np.array([10.0**scale for scale in by_column("scale").tolist()]),
-        rounding=numbers._ROUNDING[by_column("storage")],
+        rounding=numbers.TYPE_ROUNDING[by_column("storage")],
         gaps=Gaps(),
         cell_group=np.arange(count),
         cell_fold=np.zeros(count, np.int64),
