@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from duckreg import plot
 from duckreg.errors import DuckregError
 from duckreg.frontends.jupysql import jupysql
-from duckreg.frontends.polars_namespaces import regreg
+from duckreg.frontends.polars.namespaces import regreg
 from duckreg.frontends.python.api import devices, predict_partitions, to_polars, to_sql
 from duckreg.frontends.python.functions import (
     corr_matrix,

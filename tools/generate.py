@@ -89,7 +89,7 @@ def files():
     reference = ROOT / "docs" / "reference.md"
     return {
         ROOT / "duckreg/frontends/python/functions.pyi": _formatted(FUNCTIONS_HEAD + definitions),
-        ROOT / "duckreg/frontends/polars_frames.pyi": _formatted(NAMESPACE_HEAD + methods),
+        ROOT / "duckreg/frontends/polars/frames.pyi": _formatted(NAMESPACE_HEAD + methods),
         reference: _reference(reference.read_text("utf-8")),
     }
 

@@ -67,7 +67,7 @@ def matches(text: pa.Array, pattern: str) -> np.ndarray:
 def look_alike(text: pa.Array, what: str) -> np.ndarray:
     if what == "dates":
         return matches(text, _DATE)
-    return matches(text, _NUMBER) | _matches(text, _QUANTITY)
+    return matches(text, _NUMBER) | matches(text, _QUANTITY)
 
 
 def looks_numeric(text: pa.Array) -> bool:

@@ -2,6 +2,7 @@
 
 import pickle
 
+import polars as pl
 import pytest
 from helpers import assert_same, messy
 
@@ -16,7 +17,7 @@ from duckreg.runtime import Runtime
 
 ARGUMENTS = {
     "target": "y", "penalty": 0.1, "by": "g", "n_penalties": 3, "size": 20,
-    "features": ["a", "b"], "model": "given apart", "hypotheses": "a = b", "hypotheses": "a = 2",
+    "features": ["a", "b"], "model": "given apart", "hypotheses": "a = 2",
 }  # fmt: skip
 
 
@@ -26,12 +27,17 @@ def test_merging_parts_equals_updating_with_their_rows(name):
     model = StoredModel(frame.regreg.ridge("y", 1, by="g").to_arrow(), runtime)
     if (function := FUNCTIONS[name]).reads_a_model:
         frame = frame.regreg.ols("y", by=["g", "w"], covariance=True)
-    table = frame.to_arrow()
-    request = parse(function, {k: v for k, v in ARGUMENTS.items() if k in function.parameters})
+    elif function.family != "gaussian":
+        frame = frame.with_columns(y=(pl.col("y") * 100).floor() % 2)
+    table, arguments = (
+        frame.to_arrow(),
+        ARGUMENTS | {"order_by": "row" if function.has_windows else None},
+    )
+    request = parse(function, {k: v for k, v in arguments.items() if k in function.parameters})
     task = jobs.prepare(request, Names(frame.columns), model)
     columns = {column.name: column for column in types.from_arrow(table.schema)}
     whole, merged = jobs.start(task, columns, runtime), jobs.start(task, columns, runtime)
-    for batch in table.select(task.reads).to_batches(len(table) // 4):
+    for batch in table.select(task.reads).to_batches(70):
         whole.update(batch)
         own = jobs.start(task, columns, runtime)
         own.update(batch)

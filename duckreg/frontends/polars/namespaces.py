@@ -4,8 +4,8 @@ from typing import overload
 
 import polars as pl
 
-from duckreg.frontends.polars_expressions import ExpressionNamespace
-from duckreg.frontends.polars_frames import FrameNamespace
+from duckreg.frontends.polars.expressions import ExpressionNamespace
+from duckreg.frontends.polars.frames import FrameNamespace
 
 pl.api.register_expr_namespace("regreg")(ExpressionNamespace)
 pl.api.register_dataframe_namespace("regreg")(FrameNamespace)

@@ -11,7 +11,7 @@ from helpers import assert_same, frame_of, messy, problem
 from numpy.testing import assert_allclose
 
 import duckreg
-from duckreg.frontends import polars_batches, polars_expressions
+from duckreg.frontends.polars import batches, expressions
 from duckreg.request.functions import FUNCTIONS
 
 Y = pl.col("y").regreg
@@ -59,13 +59,13 @@ def table_by_g(frame, features, options):
 @pytest.fixture
 def calls(monkeypatch):
     """The number of groups in each batch."""
-    sizes, fit = [], polars_batches.fit
+    sizes, fit = [], batches.fit
 
     def spy(batch, *arguments):
         sizes.append(len(batch.sizes))
         return fit(batch, *arguments)
 
-    monkeypatch.setattr(polars_batches, "fit", spy)
+    monkeypatch.setattr(batches, "fit", spy)
     return sizes
 
 
@@ -219,7 +219,7 @@ def test_no_group_depends_on_those_in_its_batch(monkeypatch, options):
     together = frame.with_columns(fit.over("g"))
     for key in range(3):
         assert_same(together.filter(g=key), frame.filter(g=key).with_columns(fit))
-    monkeypatch.setattr(polars_batches, "_MOST_SUMS", 0)
+    monkeypatch.setattr(batches, "_MOST_SUMS", 0)
     assert_same(frame.with_columns(fit.over("g")), together)
 
 
@@ -400,11 +400,11 @@ def test_refusals(build, message):
 
 
 def test_the_annotations_follow_the_catalogue():
-    models = polars_expressions.MODELS
-    assert set(typing.get_args(polars_expressions.Model)) == set(models)
+    models = expressions.MODELS
+    assert set(typing.get_args(expressions.Model)) == set(models)
     options = {name for model in models for name in FUNCTIONS[model].optional}
     named = {"features", "penalty", "by", "weights", "confidence", "covariance", "effects"}
-    assert set(polars_expressions.FitOptions.__annotations__) == options - named
+    assert set(expressions.FitOptions.__annotations__) == options - named
 
 
 @pytest.mark.parametrize(

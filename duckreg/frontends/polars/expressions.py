@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeAlias, TypedDict, Unpack
 import polars as pl
 
 from duckreg.errors import DuckregError
-from duckreg.frontends.polars_inputs import Batch, Inputs, Result, unused_name
+from duckreg.frontends.polars.inputs import Batch, Inputs, Result, unused_name
 from duckreg.frontends.python.accepted import Columns, Names
 from duckreg.request import values
 from duckreg.request.functions import FUNCTIONS, PATH
@@ -117,9 +117,9 @@ class ExpressionNamespace:
             settings["effects"] = True
 
         def fit(batch: Batch) -> pl.Series:
-            from duckreg.frontends import polars_batches
+            from duckreg.frontends.polars import batches
 
-            return polars_batches.fit(batch, function, settings, result)
+            return batches.fit(batch, function, settings, result)
 
         dtype = pl.Float64() if per_row else _model_type(function.penalty is None)
         return inputs.apply(fit, dtype, per_row)
@@ -271,10 +271,10 @@ class ExpressionNamespace:
             )
 
         def roll(batch: Batch) -> pl.Series:
-            from duckreg.frontends import polars_batches
+            from duckreg.frontends.polars import batches
 
             dtype = fields(batch.arguments["features"])
-            return polars_batches.roll(batch, settings, dtype)
+            return batches.roll(batch, settings, dtype)
 
         fields([])  # checks the options now
         return read.apply(roll, fields, per_row=True)

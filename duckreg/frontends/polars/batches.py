@@ -18,7 +18,7 @@ from duckreg.columns.types import Kind
 from duckreg.errors import DuckregError
 from duckreg.fits import tables
 from duckreg.fits.compact import Models, as_structs, fit_models
-from duckreg.frontends.polars_inputs import Batch, Result, unused_name
+from duckreg.frontends.polars.inputs import Batch, Result, unused_name
 from duckreg.frontends.python.run import run
 from duckreg.frontends.python.sources import PolarsSource
 from duckreg.jobs.fit import FitJob

@@ -1,0 +1,1 @@
+"""The `regreg` namespaces of Polars frames and expressions."""
