@@ -2,6 +2,7 @@
 
 import difflib
 import importlib
+from collections import Counter
 from collections.abc import Iterable
 from types import ModuleType
 
@@ -43,6 +44,10 @@ def listing(names: Iterable[object], most: int = 8) -> str:
     if len(shown) <= most + 3:  # a count of the last few would save nothing
         return ", ".join(shown)
     return f"{', '.join(shown[:most])} and {len(shown) - most:,} more"
+
+
+def repeated(names: Iterable[str]) -> list[str]:
+    return [name for name, count in Counter(names).items() if count > 1]
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:

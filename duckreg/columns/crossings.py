@@ -17,11 +17,12 @@ class CrossedCells(NamedTuple):
 
     parts: np.ndarray  # [categories + 1, cells]: each category's slot, then 1 for such a gap
     slots: np.ndarray
+    rounding: float  # of its number's type, over a double's
 
 
 class CrossingIndex:
     def __init__(self, crossing: Crossing, runtime: Runtime) -> None:
-        self.crossing = crossing
+        self.crossing, self.rounding = crossing, 0.0
         self._pairs = [PairIndex(runtime, MAX_LEVELS) for _ in crossing.categories]
         self._slots = np.empty(0, np.int32)
 
@@ -49,4 +50,4 @@ class CrossingIndex:
         for pairs in reversed(self._pairs):
             parts.append(pairs.second[ids])
             ids = pairs.first[ids]
-        return CrossedCells(np.array([ids, *reversed(parts)], np.int32), self._slots)
+        return CrossedCells(np.array([ids, *reversed(parts)], np.int32), self._slots, self.rounding)

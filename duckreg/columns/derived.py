@@ -9,24 +9,41 @@ from duckreg.columns.numbers import Doubles
 from duckreg.columns.types import Column, Kind
 from duckreg.errors import DuckregError
 from duckreg.runtime import Runtime
-from duckreg.terms.expressions import OPERATORS, Expression, columns_of, fold
+from duckreg.terms.expressions import OPERATORS, Expression, columns_of, fold, raised_columns
 
 
 class Deriver:
     def __init__(
-        self, expressions: Mapping[str, Expression], columns: Mapping[str, Column], runtime: Runtime
+        self,
+        expressions: Mapping[str, Expression],
+        columns: Mapping[str, Column],
+        runtime: Runtime,
+        weights: str | None = None,
     ) -> None:
-        self._expressions = expressions
+        self._expressions, self._exact = expressions, raised_columns(expressions.values())
+        self._weights = Doubles(columns[weights], runtime) if weights and expressions else None
         inputs = (name for expression in expressions.values() for name in columns_of(expression))
         self._inputs = {name: Doubles(columns[name], runtime) for name in dict.fromkeys(inputs)}
         own = {name: Column(name, Kind.NUMBER, "double") for name in expressions}
         self.columns = {**columns, **own} if own else columns
+
+    def rounding(self) -> dict[str | None, float]:
+        """Each column's, over a double's: that of its coarsest input so far."""
+
+        def coarsest(expression: Expression) -> float:
+            inexact = set(columns_of(expression)) - self._exact
+            return max((self._inputs[name].rounding for name in inexact), default=0.0)
+
+        return {name: coarsest(expression) for name, expression in self._expressions.items()}
 
     def extend(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         """The batch with each expression as doubles: NaN where one of its inputs is missing."""
         if not self._expressions:
             return batch
         inputs = {name: reader.read(batch) for name, reader in self._inputs.items()}
+        if self._weights is not None and (absent := self._weights.read(batch) == 0).any():
+            for values in inputs.values():
+                values[absent] = np.nan
         made = [_evaluate(name, own, inputs, len(batch)) for name, own in self._expressions.items()]
         return pa.record_batch([*batch.columns, *made], [*batch.schema.names, *self._expressions])
 

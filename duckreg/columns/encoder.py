@@ -55,7 +55,7 @@ class Encoder:
     def __init__(self, layout: Layout, columns: Mapping[str, Column], runtime: Runtime) -> None:
         self.layout = layout
         derived = {name: parse_arithmetic(text) for name, text in layout.derived.items()}
-        self._deriver = Deriver(derived, columns, runtime)
+        self._deriver = Deriver(derived, columns, runtime, layout.weights)
         self.numbers = Numbers(
             (layout.weights, *layout.numbers), self._deriver.columns, weighted=True
         )
@@ -127,6 +127,7 @@ class Encoder:
         for k, own in enumerate(levels):
             ours[own.slots] = self.encode_levels(k, own.values, own.rows)
         for k, cells in enumerate(crossed):
+            self._crossings[k].rounding = max(self._crossings[k].rounding, cells.rounding)
             ours[cells.slots] = self._encode_crossing(k, [*ours[cells.parts[:-1]], cells.parts[-1]])
         return ours
 
@@ -146,6 +147,13 @@ class Encoder:
             codes[len(layout.categories) + k] = self._encode_crossing(k, [*parts, gaps])
         return np.array(scales).reshape(len(scales), len(batch))
 
+    def _inherit_rounding(self) -> None:
+        rounding = self._deriver.rounding()
+        inherited = [rounding.get(name, 0.0) for name in self.numbers.names]
+        self.numbers.rounding = np.maximum(self.numbers.rounding, inherited)
+        for index in self._crossings:
+            index.rounding = max(index.rounding, rounding.get(index.crossing.number, 0.0))
+
     def encode(self, batch: pa.RecordBatch, first_look: bool = True) -> Chunk:
         layout, size, batch = self.layout, batch.num_rows, self._deriver.extend(batch)
         codes = np.empty((len(self._levels) + len(self._crossings), size), np.int32)
@@ -156,6 +164,8 @@ class Encoder:
             if required and self._levels[k].null_slot >= 0:
                 absent[name] = codes[k] == self._levels[k].null_slot
         scales = self._cross(batch, codes, absent)
+        if layout.derived:
+            self._inherit_rounding()
         offset = OFFSET if OFFSET in layout.derived else None
         for name in filter(None, (layout.fold_column, offset, *layout.cluster, *layout.absorb)):
             absent[name] = is_missing(batch.column(name), name)

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from duckreg.columns.types import Kind, arrow_kind
 from duckreg.columns.values import decoded, takeable
 from duckreg.errors import DuckregError, NoSuchColumn, PaddedLevels, StoredAsText, listing
 
@@ -31,6 +32,10 @@ _DATE = (
     rf"|\d{{1,2}}[-. ]+{_MONTH}[-., ]+\d{{2,4}}|{_MONTH}\.? \d{{1,2}},? \d{{4}})"
     r"([ t,]+\d{1,2}:\d\d.*)?\s*$"
 )
+_ANY_DATE = rf"{_DATE}|^\s*({_MONTH}[-. ]*\d*|\d+[-/.]\d+)\s*$"
+_ISO_DATE = r"^\d{4}-\d\d-\d\d([ T]\d\d:\d\d[\d:.]*Z?)?$"
+# With its digits as 0: one number, or a year and then more, or a time of day.
+_SORTABLE = r"^([^0-]*0+(\.0+)?[^0]*|[^0]*0000[^0].*|00:00[0:.]*)$"
 LEAST_ROWS_FOR_IDENTIFIER = 20
 
 _TOTAL = re.compile(r"(?i)(grand )?totals?:?")
@@ -68,6 +73,22 @@ def look_alike(text: pa.Array, what: str) -> np.ndarray:
     if what == "dates":
         return matches(text, _DATE)
     return matches(text, _NUMBER) | matches(text, _QUANTITY)
+
+
+def guard_order(name: str, values: pa.Array, labels_allowed: bool) -> None:
+    """Refuse times as text that the alphabet may put in another order than the calendar."""
+    if arrow_kind(values.type) != Kind.TEXT:
+        return
+    text = _distinct(values).cast(pa.large_string())
+    if labels_allowed and not (look_alike(text, "numbers") | matches(text, _ANY_DATE)).any():
+        return
+    shapes = pc.replace_substring_regex(text, "[0-9]", "0").unique()
+    if matches(text, _ISO_DATE).all() or (len(shapes) == 1 and matches(shapes, _SORTABLE).all()):
+        return
+    raise DuckregError(
+        f"order_by {name!r} is text, such as {listing(text[:3].to_pylist())}, which would be put "
+        "in alphabetical order. Cast it to a date, a number or an enum."
+    )
 
 
 def looks_numeric(text: pa.Array) -> bool:

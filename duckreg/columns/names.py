@@ -1,12 +1,11 @@
 """Find the columns that a request names, and spell out its features."""
 
 import re
-from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
 from duckreg.columns.guards import no_such_column
-from duckreg.errors import DuckregError, listing, suggestion
+from duckreg.errors import DuckregError, listing, repeated, suggestion
 from duckreg.limits import MAX_FEATURES
 from duckreg.quoting import fold_case
 from duckreg.request.options import Options
@@ -51,10 +50,6 @@ def _is_unnamed(name: str) -> bool:
     return bool(re.fullmatch(r"column\d+|Unnamed: \d+", name))
 
 
-def repeated(names: Iterable[str]) -> list[str]:
-    return [name for name, count in Counter(names).items() if count > 1]
-
-
 def product_name(product: Product) -> str:
     return ":".join(factor.name for factor in product)
 
@@ -67,6 +62,8 @@ def resolve(request: Request, names: Names) -> Request:
     for role in request.given.intersection(_LISTS):
         setattr(options, role, tuple(names.find(name, role) for name in getattr(options, role)))
     targets = tuple(names.find(name, "target") for name in request.targets)
+    if twice := repeated(targets):
+        raise DuckregError(f"target has {listing(twice)} twice. Name each once.")
     request = replace(request, options=options, targets=targets)
     if request.formula is not None:
         request = _resolve_formula(request, names)
@@ -119,6 +116,8 @@ def _resolve_formula(request: Request, names: Names) -> Request:
     products = tuple(formula.products(find, others))
     request.options.target = label(formula.response)
     request.options.features = tuple(map(product_name, products))
+    for name in repeated(request.options.features):
+        raise DuckregError(f"The formula has {name!r} twice, as with and without C(…). Keep one.")
     return replace(request, products=products)
 
 
@@ -127,6 +126,9 @@ def find_features(options: Options, names: Names, are_terms: bool) -> None:
 
     def find(name: str, option: str) -> str:
         if are_terms and names.get(name) is None:
+            for term in names.all:
+                if sorted(term.split(":")) == sorted(name.split(":")):
+                    return term
             hint = suggestion(name, names.all)
             raise DuckregError(f"{option}: the formula has no term {name!r}. {hint}")
         return names.find(name, option)

@@ -161,6 +161,10 @@ class Doubles:
     def __init__(self, column: Column, runtime: Runtime) -> None:
         self._numbers, self._runtime = Numbers([column.name], {column.name: column}), runtime
 
+    @property
+    def rounding(self) -> float:
+        return float(self._numbers.rounding[0])
+
     def read(self, batch: pa.RecordBatch) -> np.ndarray:
         itself = Slopes(np.ones((1, 1)), np.full((1, 1), np.nan))
         zeros = np.broadcast_to(0.0, len(batch))

@@ -52,6 +52,8 @@ def _fit_batch(
     failure, estimates = fit.failure[:, 0], fit.estimates(design)[:, 0]
     aliased = fit.term_status is not None and (fit.term_status[:, 0] == ALIASED).any(1)
     errors = fit.by_term.get("std_error")
+    if errors is not None and not design.intercept:
+        errors[:, 0, 0] = np.nan
     return Models(
         intercept=estimates[:, 0] if design.intercept else np.where(failure == OK, 0.0, np.nan),
         coefficients=estimates[:, 1:],

@@ -103,13 +103,18 @@ def t_tests(
 
 def _covariance_root(
     design: Design, solved: LeastSquares, meat: Meat | None, sigma: np.ndarray
-) -> np.ndarray:
-    """[B, 1 + P, 1 + P]: R with R R' the covariance. Unlike that, it survives offsets."""
+) -> tuple[np.ndarray, np.ndarray]:
+    """[B, 1 + P, 1 + P]: R with R R' the covariance. Unlike that, it survives offsets.
+
+    Also [B]: how many of its first columns count negatively, as two-way clusters can make them.
+    """
     influence = _influence(design, solved)
     if meat is None:
-        return influence.cpu().numpy() * sigma[:, :, None]
+        return influence.cpu().numpy() * sigma[:, :, None], np.zeros(len(sigma))
     values, vectors = torch.linalg.eigh(meat.matrix.nan_to_num())
-    return (influence @ vectors * values.clamp(min=0).sqrt()[:, None]).cpu().numpy()
+    negatives = (values < -(rounding := 16 * ROUNDING * values[:, -1:])).sum(-1)
+    lengths = (values.abs() * (values.abs() > rounding)).sqrt()
+    return (influence @ vectors * lengths[:, None]).cpu().numpy(), negatives.cpu().numpy()
 
 
 def add_tests(
@@ -139,10 +144,11 @@ def add_tests(
     error[np.isnan(estimate) | ~usable[:, None]] = np.nan
     is_reference = np.pad(fit.term_status[:, 0] == REFERENCE, ((0, 0), (1, 0)))
     if options.covariance:
-        root = _covariance_root(design, solved, meat, sigma)
+        root, negatives = _covariance_root(design, solved, meat, sigma)
         root[np.isnan(error) & ~is_reference] = np.nan
         known = np.isfinite(freedom)[:, None] & (fit.failure == OK)
         fit.by_term["covariance_root"] = root[:, None]
+        fit.by_model["root_negatives"] = negatives[:, None]
         fit.by_model["df_resid"] = np.where(known, freedom[:, None], np.nan)
         fit.by_model["sigma"] = np.where(known, sigma, np.nan)
     error[is_reference] = np.nan

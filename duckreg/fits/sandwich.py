@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from duckreg.columns.values import sort_order
+from duckreg.columns.guards import guard_order
+from duckreg.columns.values import decoded, sort_order
 from duckreg.errors import DuckregError
 from duckreg.fits import scores
 from duckreg.fits.inference import Meat
@@ -152,6 +153,8 @@ class SecondLook:
         (name,) = self._designs.layout.cluster
         totals = totals_by([name])
         owners = self._owners(totals)
+        if name not in self._designs.layout.enums:
+            guard_order(name, decoded(totals.keys.column(name)), labels_allowed=False)
         order = sort_order([totals.keys.column(name)])
         order = order[np.argsort(owners[order], kind="stable")]
         own, owners = totals.scores[order], owners[order]

@@ -4,6 +4,7 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
+from duckreg.columns.guards import guard_order
 from duckreg.columns.types import Column, Kind, value_type
 from duckreg.columns.values import as_key, decoded, is_missing, plain, polars_knows, unusable
 from duckreg.errors import DuckregError
@@ -18,7 +19,7 @@ def ordering(values: pa.Array, column: Column, options: Options) -> pl.Series:
     if column.kind == Kind.ENUM and pa.types.is_dictionary(values.type):
         values = pa.DictionaryArray.from_arrays(values.indices, values.dictionary, ordered=True)
     else:
-        values = decoded(values)
+        guard_order(column.name, values := decoded(values), labels_allowed=True)
     order = as_key(values, column.name)
     if isinstance(order.dtype, pl.List | pl.Array) or order.dtype.is_object():
         raise unusable(column.name, column.type_name)

@@ -13,7 +13,7 @@ _BLOCK_VALUES = 2**16
 
 
 class Covariance:
-    """The variance of a combination of terms is the squared length of that of their `roots`."""
+    """The variance of a combination of terms sums the squares of its `roots`, with `signs`."""
 
     def __init__(self, model: StoredModel, purpose: str) -> None:
         table = model.table
@@ -27,10 +27,11 @@ class Covariance:
         roots[np.isnan(self.estimates)] = 0.0  # an aliased term is fixed at 0
         # By row of the table. Row -1 stands for a term that a model lacks.
         self.roots = np.concatenate([roots, np.zeros((1, roots.shape[1]))])
-        freedom, sigma = (
+        freedom, sigma, negatives = (
             table.typed(name).to_numpy().astype(float)[model.first_rows].reshape(model.shape)
-            for name in ("df_resid", "sigma")
+            for name in ("df_resid", "sigma", "root_negatives")
         )
+        self.signs = np.where(np.arange(roots.shape[1]) < negatives[..., None], -1.0, 1.0)
         self.sigma = sigma
         self.freedom = freedom if model.family is None else np.full(model.shape, np.inf)
 
@@ -51,6 +52,7 @@ class Intervals:
             )
         covariance = Covariance(model, "interval")
         self._roots, self._rows = covariance.roots, model.slot_rows()
+        self._signs = covariance.signs
         self._noise = covariance.sigma**2 if kind == "prediction" else np.zeros(model.shape)
         self._quantile = special.stdtrit(covariance.freedom, 0.5 + confidence / 2)
 
@@ -74,6 +76,6 @@ class Intervals:
             ):
                 roots = self._roots[slots[group, category.first_slot + cells[block]]]
                 total += roots if scale is None else roots * scale[block, None]
-            variance[block] = np.einsum("ij,ij->i", total, total)
-        variance += self._noise[variant, rows.group]
+            variance[block] = np.einsum("ij,ij->i", total, total * self._signs[variant, group])
+        variance = np.where(variance < 0, np.nan, variance) + self._noise[variant, rows.group]
         return self._quantile[variant, rows.group] * np.sqrt(variance)

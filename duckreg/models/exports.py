@@ -1,6 +1,7 @@
 """What `to_sql` and `to_polars` share."""
 
 from duckreg.models.stored import StoredModel
+from duckreg.request import values
 from duckreg.request.results import prediction_columns
 from duckreg.terms.expressions import Expression, Operation, label
 
@@ -13,7 +14,7 @@ def exported(model: StoredModel, target: str | None) -> int | dict[str, int]:
     model.require_one_step()
     model.require_effects()
     if target is not None:
-        return model.variants_of(target)[0]
+        return model.variants_of(values.name("target", target))[0]
     if model.targets is None:
         return 0
     names = prediction_columns("prediction", model.targets, interval=False)

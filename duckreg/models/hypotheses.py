@@ -1,6 +1,7 @@
 """`wald_test`: linear hypotheses about a model's terms."""
 
 from collections.abc import Collection, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -17,8 +18,8 @@ from duckreg.terms.reader import Reader
 JOINT = "(joint)"
 _INTERCEPT = "(intercept)"
 
-# A root of a singular covariance, as few clusters give, is this far from singular by rounding.
-_SINGULAR = 1e-7
+# The rounding of a combination of roots, as a share of its parts.
+_ROUNDING = 2.0**-44
 
 # A multiplier for each term, and under None a constant.
 Linear = dict[str | None, float]
@@ -122,37 +123,52 @@ def wald_tests(
     constants = np.array([own.get(None, 0.0) for own in linears])
     estimate = np.nan_to_num(estimates) @ matrix.T + constants + lacking(np.isnan(estimates))
     directions = matrix @ np.nan_to_num(roots)
-    error = np.linalg.norm(directions, axis=-1) + lacking(np.isnan(roots).any(-1)) + 0 * estimate
+    signs = covariance.signs.reshape(-1, 1, width)[models]
+    variance = (directions**2 * signs).sum(-1) + lacking(np.isnan(roots).any(-1)) + 0 * estimate
     # Reference cells are fixed at 0, so that a hypothesis on them alone has no test.
-    error[error == 0] = np.nan
+    error = np.sqrt(np.where(variance > 0, variance, np.nan))
     freedom = covariance.freedom.ravel()[models]
     columns = {"estimate": estimate, **t_tests(estimate, error, freedom, confidence)}
     free = matrix * roots.any(-1)[:, None]
-    joint = _joint(free, estimate, directions, error, freedom)
+    parts = np.linalg.norm(np.nan_to_num(roots), axis=-1) @ np.abs(matrix.T)
+    scale = np.where(np.isnan(error), np.inf, error)
+    standard = _Standardised(
+        np.where(np.isnan(error), np.nan, estimate) / scale,
+        directions / scale[:, :, None],
+        signs,
+        _ROUNDING * (parts / scale).sum(1, keepdims=True),
+    )
+    joint = _joint(free, standard, freedom)
     blank = np.full(len(models), np.nan)
     return {name: np.c_[values, joint.get(name, blank)] for name, values in columns.items()}
 
 
-def _joint(
-    matrix: np.ndarray,
-    estimate: np.ndarray,
-    directions: np.ndarray,
-    error: np.ndarray,
-    freedom: np.ndarray,
-) -> dict[str, np.ndarray]:
+class _Standardised(NamedTuple):
+    """Hypotheses in units of their own errors."""
+
+    estimates: np.ndarray  # [models, hypotheses], NaN without a test
+    directions: np.ndarray  # [models, hypotheses, axes]
+    signs: np.ndarray  # [models, 1, axes]
+    rounding: np.ndarray  # [models, 1], of the directions
+
+
+def _joint(matrix: np.ndarray, own: _Standardised, freedom: np.ndarray) -> dict[str, np.ndarray]:
     """F, or chi-squared beside z tests. Hypotheses that follow from the others count once."""
-    known = ~np.isnan(error).any(1)
-    scale = np.where(np.isnan(error), np.inf, error)
+    known, standard = ~np.isnan(own.estimates).any(1), np.nan_to_num(own.estimates)
     lengths = np.abs(matrix).max(-1, keepdims=True)
     rank = np.linalg.matrix_rank(matrix / np.where(lengths > 0, lengths, 1))
-    standard = np.nan_to_num(estimate / scale)
-    axes, values, _ = np.linalg.svd(directions / scale[:, :, None], full_matrices=False)
-    used = values > _SINGULAR
+    axes, values, basis = np.linalg.svd(own.directions, full_matrices=False)
+    used = values > own.rounding
     along = np.einsum("bhk,bh->bk", axes, standard) * used
     # What the axes leave of the estimates is a contradiction among the hypotheses.
     left = np.abs(standard - np.einsum("bhk,bk->bh", axes, along)).max(1)
     known &= (used.sum(1) == rank) & (left <= 1e-6 * (1 + np.abs(standard).max(1)))
-    squares = np.where(known, ((along / np.where(used, values, 1)) ** 2).sum(1), np.nan)
+    # Without negative signs, this is the identity.
+    negative = basis * (own.signs < 0) * used[:, :, None]
+    shares, turns = np.linalg.eigh(np.eye(used.shape[1]) - 2 * negative @ negative.swapaxes(1, 2))
+    whitened = np.einsum("bkj,bk->bj", turns, along / np.where(used, values, 1))
+    shares[~known | (shares[:, 0] <= _ROUNDING)] = np.nan
+    squares = (whitened**2 / shares).sum(1)
     rank, normal = np.maximum(rank, 1), np.isinf(freedom)
     tail = special.fdtrc(rank, np.where(normal, 1, freedom), squares / rank)
     return {

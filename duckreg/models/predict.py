@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from duckreg.columns.names import Names, repeated
-from duckreg.errors import DuckregError
+from duckreg.columns.names import Names
+from duckreg.errors import DuckregError, repeated
 from duckreg.models.covariance import Intervals
 from duckreg.models.linear import LinearScores, Sum
 from duckreg.models.stored import StoredModel

@@ -12,9 +12,8 @@ import pyarrow as pa
 from duckreg.columns.batches import concatenate
 from duckreg.columns.keys import KeyIndex
 from duckreg.columns.labels import labels
-from duckreg.columns.names import repeated
 from duckreg.columns.values import unusable
-from duckreg.errors import DuckregError, listing, suggestion
+from duckreg.errors import DuckregError, listing, repeated, suggestion
 from duckreg.fits.families import FAMILIES, Family
 from duckreg.limits import require_memory
 from duckreg.models.table import ModelTable, open_table, the_one, too_new

@@ -20,8 +20,10 @@ def _positive_penalties(table: pl.DataFrame) -> pl.DataFrame:
     return shown
 
 
-def _penalty_axis(ax: Any, label: str) -> None:
-    ax.set(xscale="log", xlabel="penalty (falling)", ylabel=label)
+def _penalty_axis(ax: Any, label: str, has_zero: bool) -> None:
+    ax.set(
+        xscale="log", xlabel="penalty (falling)" + "; 0 is off the axis" * has_zero, ylabel=label
+    )
     ax.xaxis.set_inverted(True)
 
 
@@ -40,6 +42,7 @@ def path(
     keys, table = tables.read(result, [*_PATH, "estimate"], "a _path function")
     tables.require_one_group(keys)
     tables.require_distinct(table, "term", "step")
+    has_zero = 0 in table["penalty"]
     table = _positive_penalties(tables.with_defaults(table))
     identity = ["term", "feature", "level"]
     peaks = table.with_columns(pl.col("estimate").abs().max().over(identity))
@@ -67,7 +70,7 @@ def path(
     ]
     ax = canvas.axes(ax, width=9.0)
     _draw_curves(ax, curves, found["term"].head(count), order)
-    _penalty_axis(ax, canvas.RAW if raw else measure)
+    _penalty_axis(ax, canvas.RAW if raw else measure, has_zero)
     return ax
 
 
@@ -134,6 +137,6 @@ def cv(result: Any, ax: Any = None) -> Any:
             linestyle=style,
             label=f"{rule}: {penalties[step]:.3g}{edge}",
         )
-    _penalty_axis(ax, f"held-out {_HELD_OUT[loss]} ± 1 s.e.")
+    _penalty_axis(ax, f"held-out {_HELD_OUT[loss]} ± 1 s.e.", not drawn.all())
     ax.legend()
     return ax

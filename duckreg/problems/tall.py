@@ -76,7 +76,7 @@ class TermSums:
             )
             sums, chosen = _filled(sums, chosen, terms, self.cell_fills), np.arange(len(chosen))
         self._sums, self._chosen, self._terms, self._runtime = sums, chosen, terms, runtime
-        self._type_rounding = rounding
+        self._type_rounding = terms.rounding(rounding)
         self._offset, self._spread, self._squares = sums.locate(chosen, terms.pick)
         self._weight = sums.cells.high[chosen, 0]
         shift = terms.by_slot(sums.shift[chosen], 0.0)
@@ -152,7 +152,7 @@ class TermSums:
         summed = np.sqrt(self._squares[which])
         whole = summed + np.abs(self._shift[which]) * np.sqrt(self._weight[which, None])
         rounding = np.minimum(self._type_rounding, 1.0) if literal else self._type_rounding
-        rounded = whole * self._terms.by_slot(rounding, 0.0)
+        rounded = whole * rounding
         return _EPSILON * (_SUM_NOISE * (summed if intercept else whole) + _SOURCE_NOISE * rounded)
 
 

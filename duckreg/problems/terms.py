@@ -14,7 +14,7 @@ from duckreg.columns.levels import Levels
 from duckreg.columns.values import sort_order, unusable
 from duckreg.errors import DuckregError, suggestion
 from duckreg.terms.definitions import Definition
-from duckreg.terms.expressions import columns_of
+from duckreg.terms.expressions import columns_of, raised_columns
 from duckreg.terms.reader import parse_arithmetic
 
 
@@ -46,7 +46,9 @@ def _category(name: str, levels: Levels, layout: Layout) -> _Category:
     if (wanted := layout.references.get(name)) is not None:
         known, family = list(filter(None, spelt)), matching.family_of(levels.values.type)
         found = [
-            k for k, own in enumerate(spelt) if own and family.read(own) == family.read(wanted)
+            k
+            for k, own in enumerate(spelt)
+            if own is not None and family.read(own) == family.read(wanted)
         ]
         if not found:
             hint = suggestion(wanted, known)
@@ -107,7 +109,7 @@ class Terms:
         if len(categories) == 1 and crossing.number is None:
             slots = categories[0].slots
             return _Cells({crossing.categories[0]: np.arange(len(slots))}, slots, slots, 0 * slots)
-        parts, slots = self._crossed[crossing]
+        parts, slots, _ = self._crossed[crossing]
         places = [
             dict(zip(own.slots.tolist(), range(len(own.slots)), strict=True)) for own in categories
         ]
@@ -161,6 +163,18 @@ class Terms:
                 dict(zip(cells.places, cell, strict=True)) for cell in zip(*spelt, strict=True)
             ]
         return found
+
+    def rounding(self, by_column: np.ndarray) -> np.ndarray:
+        """[P + 1]: each term's own, given that of the block columns."""
+        layout, own = self.layout, self.by_slot(by_column, 0.0)
+        for crossing, cells in self._crossed.items():
+            if crossing.number is not None:
+                own[np.isin(self.pick, cells.slots)] = cells.rounding
+        if layout.derived:
+            exact = raised_columns(map(parse_arithmetic, layout.derived.values()))
+            places = [1 + k for k, name in enumerate(layout.numbers) if name in exact]
+            own = np.where(np.isin(self.pick, places), np.minimum(own, 1.0), own)
+        return own
 
     @functools.cached_property
     def is_scaled(self) -> np.ndarray:

@@ -27,7 +27,7 @@ MODEL_COLUMNS = tuple(dict.fromkeys((*OLS, *ELASTIC_NET, "step", *HELD_OUT)))
 # Columns that only an option brings.
 DEFINED = ("response", "offset", "definition")
 FAMILY = ("family", "event")
-STORED_COVARIANCE = ("covariance_root", "df_resid", "sigma")
+STORED_COVARIANCE = ("covariance_root", "root_negatives", "df_resid", "sigma")
 WITHIN = ("r2_within",)
 BROUGHT = (*DEFINED, *FAMILY, *STORED_COVARIANCE, *WITHIN, "cv_deviance")
 
@@ -42,7 +42,17 @@ _TEXT = {
     "name", "term", "status", "feature", "level", "feature_a", "feature_b", "hypothesis", "target",
     *DEFINED, *FAMILY,
 }  # fmt: skip
-_COUNTS = {"n_obs", "n_dropped", "df_resid", "step", *DEVICES[1:], PLACE, SLICE, RANK}
+_COUNTS = {
+    "n_obs",
+    "n_dropped",
+    "df_resid",
+    "root_negatives",
+    "step",
+    *DEVICES[1:],
+    PLACE,
+    SLICE,
+    RANK,
+}
 
 
 def prediction_columns(output: str, targets: Sequence[str], interval: bool) -> list[str]:

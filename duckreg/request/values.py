@@ -109,7 +109,9 @@ def choice(*choices: str) -> Check:
 
 def number(wanted: str, allowed: Callable[[float], bool]) -> Check:
     def check(option: str, value: Any) -> float:
-        real = isinstance(value, numbers.Real | Decimal) and not isinstance(value, bool)
+        real = isinstance(value, numbers.Real | Decimal) and not isinstance(
+            value, bool | np.timedelta64
+        )
         if not real or not math.isfinite(value) or not allowed(float(value)):
             refuse(option, wanted, value)
         return float(value)
@@ -199,6 +201,12 @@ def _parse_span(text: str) -> Span | None:
 
 def span_or(otherwise: Check) -> Check:
     def check(option: str, value: Any) -> Any:
+        if isinstance(value, np.timedelta64):  # which passes for an integer
+            value = (
+                value.astype("m8[us]").item()
+                if np.datetime_data(value.dtype)[0] not in "YM"
+                else str(value)
+            )
         if isinstance(value, datetime.timedelta):
             span: Span | None = Span(0, value.days, value.seconds * 10**6 + value.microseconds)
         elif isinstance(value, str):

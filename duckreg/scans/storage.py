@@ -83,7 +83,8 @@ def save(summary: Summary, path: Path) -> None:
     for k, levels in enumerate(summary.levels):
         arrays[f"levels_{k}"] = _to_bytes(pa.record_batch(levels._asdict()))
     for k, cells in enumerate(summary.crossed):
-        arrays[f"crossed_{k}"] = np.vstack(cells)
+        arrays[f"crossed_{k}"] = np.vstack([cells.parts, cells.slots])
+        arrays[f"crossed_rounding_{k}"] = np.array(cells.rounding)
     draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
     try:
         with draft.open("xb") as file:
@@ -135,7 +136,10 @@ def _read(arrays: Any) -> Summary:
     levels = [Levels(t["values"], t["slots"].to_numpy(), t["rows"].to_numpy()) for t in tables]
     first_level = layout.width + layout.imputed
     stacked = (arrays[f"crossed_{k}"].astype(np.int32) for k in range(len(layout.crossings)))
-    crossed = [CrossedCells(rows[:-1], rows[-1]) for rows in stacked]
+    crossed = [
+        CrossedCells(rows[:-1], rows[-1], float(arrays[f"crossed_rounding_{k}"].item()))
+        for k, rows in enumerate(stacked)
+    ]
     slots = sorted(chain(*(own.slots for own in levels), *(own.slots for own in crossed)))
     sums = Sums(layout, len(arrays["cell_group"]), first_level + len(slots))
     for name, view in _stored_views(sums).items():

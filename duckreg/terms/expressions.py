@@ -2,7 +2,7 @@
 
 import operator
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
@@ -80,6 +80,23 @@ def columns_of(expression: Expression) -> list[str]:
     found: list[str] = []
     fold(expression, found.append, lambda _: None, lambda *_: None)
     return list(dict.fromkeys(found))
+
+
+def raised_columns(expressions: Iterable[Expression]) -> set[str]:
+    """Those that are multiplied by themselves.
+
+    The powers of a column share its rounding, so that cannot be what tells them apart.
+    """
+    raised: set[str] = set()
+
+    def apply(name: str, operands: list[set[str]]) -> set[str]:
+        if name in ("*", "**"):
+            raised.update(operands[0] if name == "**" else operands[0] & operands[1])
+        return set.union(*operands)
+
+    for expression in expressions:
+        fold(expression, lambda name: {name}, lambda _: set(), apply)
+    return raised
 
 
 def renamed(expression: Expression, rename: Callable[[str], str]) -> Expression:

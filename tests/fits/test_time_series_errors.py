@@ -57,3 +57,24 @@ def test_its_options_go_together(front):
         front.ols(frame, "y", errors="hac")
     with front.refuses("needs errors 'hac'"):
         front.ols(frame, "y", lags=2)
+
+
+@pytest.mark.parametrize(
+    ("spelling", "sorts"),
+    [("%Y-%m-%d", True), ("%Y%m", True), ("%Y M%m", True), ("%m/%d/%Y", False), ("%b %Y", False), ("%Y-%-m", False)],
+)  # fmt: skip
+def test_times_as_text_must_sort_as_they_read(front, spelling, sorts):
+    days = pl.date_range(pl.date(2000, 1, 1), pl.date(2004, 12, 1), "1mo", eager=True)
+    frame = pl.DataFrame(
+        {"t": days, "x": np.sin(np.arange(60) / 5), "y": np.cos(np.arange(60) / 3)}
+    )
+    spelt = frame.with_columns(pl.col("t").dt.strftime(spelling))
+    for fit in (
+        lambda own: front.ols(own, "y", errors="hac", order_by="t"),
+        lambda own: front.rolling(own, "y", ["x"], "t", 5).drop("t"),
+    ):
+        if sorts:
+            assert_same(fit(spelt), fit(frame))
+        else:
+            with front.refuses("alphabetical order"):
+                fit(spelt)

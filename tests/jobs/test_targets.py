@@ -156,3 +156,8 @@ def test_a_refusal_names_its_target(front):
             front.ridge(frame, targets, 1, features=["a", "b"])
     with front.refuses("3 are too few"):
         front.ols(frame.drop_nulls("y").head(3), ["y", "whole"], features=["w", "g", "fold"])
+
+
+def test_sql_finds_a_target_twice_in_any_case(sql):
+    with sql.refuses("'y' twice"):
+        sql.ols(messy(0), ["y", "Y"])

@@ -6,6 +6,7 @@ import pytest
 import statsmodels.formula.api as smf
 from helpers import SqlFront, assert_same, messy
 from numpy.testing import assert_allclose
+from scipy import stats
 
 import duckreg
 
@@ -123,3 +124,33 @@ def test_refusals(front):
         front.predict(frame, duckreg.ridge(frame, "y", 1), interval="confidence")
     with front.refuses("already has a column 'prediction_high'"):
         front.predict(frame.with_columns(prediction_high=0), model, interval="confidence")
+
+
+def test_two_way_clusters_keep_their_negative_directions():
+    frame = messy(0, gaps=0).with_columns(h=pl.row_index() % 25, w=pl.col("w").cast(pl.Int64))
+    formula, clusters = "y ~ a + C(w)", frame.select("h", "w").to_numpy()
+    theirs = smf.ols(formula, frame.to_pandas()).fit(
+        cov_type="cluster", cov_kwds={"groups": clusters}
+    )
+    model = duckreg.ols(frame, formula, cluster=["h", "w"], covariance=True)
+    assert model["root_negatives"][0] > 0
+    tests = duckreg.wald_test(model, ["(intercept)", "a"])
+    assert_allclose(tests["std_error"][:2], model["std_error"][:2], rtol=1e-9)
+    assert_allclose(tests["statistic"][2], theirs.f_test("Intercept = 0, a = 0").fvalue, rtol=1e-7)
+    bounds = duckreg.predict(frame, model, interval="confidence")
+    known, x = bounds["prediction_low"].is_not_null().to_numpy(), theirs.model.exog
+    variance = np.einsum("ij,jk,ik->i", x, theirs.cov_params(), x)
+    reach = (bounds["prediction"] - bounds["prediction_low"]).to_numpy()
+    assert known.any() and (variance[known] > 0).all()
+    assert_allclose(reach[known], stats.t.ppf(0.975, 3) * np.sqrt(variance[known]), rtol=1e-7)
+
+
+@pytest.mark.parametrize("changed", [pl.col("a") * 1e9, pl.col("a") + 1e8])
+def test_a_joint_test_does_not_depend_on_units(changed):
+    frame, hypotheses = messy(0, gaps=0), ["a = b", "b = 0", "`c=n`", "`a:c=n`"]
+    fits = (
+        duckreg.ols(own, "y ~ a * c + b", covariance=True)
+        for own in (frame, frame.with_columns(changed))
+    )
+    plain, moved = (duckreg.wald_test(fit, hypotheses)["statistic"][-1] for fit in fits)
+    assert moved == pytest.approx(plain, rel=1e-5)

@@ -214,3 +214,45 @@ def operations(operands):
 @given(st.recursive(st.text(max_size=3) | st.floats(0, 1e30).map(abs), operations, max_leaves=6))
 def test_arithmetic_is_read_back_as_it_was_spelt(expression):
     assert parse_arithmetic(spelt(expression)) == expression
+
+
+@pytest.mark.parametrize(
+    "right", ["(a + b + c) * g", "I(a / 9) + I(b / 9) + I(c / 9)", "(a + b + c):x"]
+)
+def test_terms_keep_the_rounding_of_floats(right, tmp_path):
+    a, b, x, y = np.random.default_rng(0).normal(20, 5, (4, 200))
+    frame = pl.DataFrame({"a": a, "b": b, "c": a + b, "x": x, "y": y, "g": ["p", "q"] * 100})
+    narrow, formula = frame.cast(dict.fromkeys("abc", pl.Float32)), f"y ~ {right}"
+    duckreg.moments(narrow[100:], formula).save(tmp_path / "part")
+    parts = duckreg.moments(frame[:100], formula) + duckreg.Moments.load(tmp_path / "part")
+    expected = duckreg.ols(frame, formula)["status"].to_list()
+    assert "aliased" in expected
+    assert [duckreg.ols(own, formula)["status"].to_list() for own in (narrow, parts)] == [
+        expected
+    ] * 2
+
+
+def test_the_powers_of_a_float_are_told_apart():
+    frame = pl.DataFrame({"year": np.arange(70) % 7 + 1982, "y": np.sin(np.arange(70))})
+    formula = "y ~ year + I(year ** 2) + I(year * year * year)"
+    assert_same(duckreg.ols(frame.cast({"year": pl.Float32}), formula), duckreg.ols(frame, formula))
+
+
+def test_a_row_of_weight_zero_may_hold_anything(front):
+    frame = messy(0, gaps=0).with_columns(a=pl.col("a").abs() * (pl.col("w") > 0))
+    formula = "y ~ log(a) * c"
+    fitted = front.ols(frame, formula, weights="w", missing="error")
+    expected = front.ols(frame.filter(pl.col("w") > 0), formula, weights="w")
+    assert_same(fitted, expected, ignore=["n_dropped"])
+
+
+def test_terms_and_levels_are_found_however_they_are_written():
+    frame = messy(0).with_columns(pl.col("c").replace("w", ""))
+    fitted = duckreg.ols(frame, "y ~ C(c, reference='')")
+    assert fitted.filter(status="reference")["level"].to_list() == [""]
+    fits = [duckreg.lasso(frame, "y ~ a * c", 9, penalty_factors={t: 0}) for t in ("a:c", "c:a")]
+    assert_same(*fits)
+    assert_same(
+        duckreg.vif(duckreg.moments(frame, "y ~ a + b")),
+        duckreg.vif(frame.drop_nulls("y").select("a", "b")),
+    )

@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from duckreg.errors import DuckregError
+from duckreg.errors import DuckregError, listing, repeated
 from duckreg.request import values
 
 Result: TypeAlias = Literal["coefficients", "fitted", "residuals"]
@@ -106,14 +106,25 @@ class Inputs:
         """The options `single` name one column each, and the options `several` any number."""
         self._target, self._single = target, single
         self._features = expressions("features", *features)
-        self._first_categorical = len(self._features)
-        self._features += expressions("categorical", options.get("categorical"))
+        plain = [_name_of(own) for own in self._features if own.meta.is_column()]
+        if twice := repeated(filter(None, plain)):
+            raise DuckregError(f"features has {listing(twice)} twice. Name each once.")
+        aliases = {
+            _name_of(own): part
+            for part, own in enumerate(self._features)
+            if not own.meta.undo_aliases().meta.eq(own)
+        }
+        self._categorical = set()  # places among the features
+        for own in expressions("categorical", options.get("categorical")):
+            if own.meta.is_column() and _name_of(own) in aliases:
+                self._categorical.add(aliases[_name_of(own)])
+            else:
+                self._categorical.add(len(self._features))
+                self._features.append(own)
         if not self._features:
             raise DuckregError("The fit needs at least one feature. Name them, or use a selector.")
         if any(feature.meta.eq(target.meta.undo_aliases()) for feature in self._features):
-            raise _target_as_feature(
-                target.meta.output_name(raise_if_undetermined=False) or str(target)
-            )
+            raise _target_as_feature(_name_of(target) or str(target))
         self._keys = expressions("by", options.get("by"))
         self._roles = [
             (role, column)
@@ -193,7 +204,11 @@ class Inputs:
         spared = {name for names in named[count:] for name in names}
         targets = named[count] if spared and self._target.meta.is_column_selection() else ()
         terms: dict[str, _Term] = {}
-        selected: dict[str, str] = {}  # the term of each column that is taken as it is
+        as_they_are = {
+            field
+            for feature, own in zip(self._features, fields, strict=True)
+            for field in own * feature.meta.is_column_selection()
+        }
         for part, feature in enumerate(self._features):
             many, plain = feature.meta.has_multiple_outputs(), feature.meta.is_column_selection()
             for field in fields[part]:
@@ -206,10 +221,11 @@ class Inputs:
                         f"An expression over several columns takes in {field!r}, which is in use. "
                         "Exclude that column, or rename the results with .name.suffix()."
                     )
-                # Polars names x and x ** 2 alike.
-                name = unused_name(f"{field}_{part}", terms) if field in terms else field
-                name = selected.setdefault(field, name) if plain else name
-                terms[name] = _Term(part, field, name, part >= self._first_categorical)
+                # Polars names x and x ** 2 alike. Options mean the column itself by that name.
+                name = field
+                if not plain and (field in terms or field in as_they_are):
+                    name = unused_name(f"{field}_{part}", {*terms, *as_they_are})
+                terms[name] = _Term(part, field, name, part in self._categorical)
         if not terms:
             raise DuckregError("No features are left. Check the selectors and exclude.")
         return list(terms.values())
@@ -220,7 +236,7 @@ class Inputs:
         parts = list(map(_unpacked, others))
         columns = {term.name: parts[term.part][term.field] for term in terms}
         arguments: dict[str, Any] = {"features": list(columns)}
-        if self._first_categorical < count:
+        if self._categorical:
             arguments["categorical"] = [term.name for term in terms if term.categorical]
 
         def add(column: pl.Series, name: str) -> str:
@@ -239,6 +255,10 @@ class Inputs:
         groups = pl.Series(np.repeat(np.arange(len(sizes), dtype=np.int32), sizes))
         key = add(groups, "(group)")
         return Batch(pl.DataFrame(columns), sizes, key, arguments | {"by": key})
+
+
+def _name_of(expression: pl.Expr) -> str | None:
+    return expression.meta.output_name(raise_if_undetermined=False)
 
 
 def _target_as_feature(name: str) -> DuckregError:

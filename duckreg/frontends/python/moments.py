@@ -73,6 +73,8 @@ def fit_moments(moments: Moments, request: Request, runtime: Runtime) -> pl.Data
             f"{_rows_needed(request)}, which moments do not keep. Pass the data itself."
         )
     formula = request.formula and request.formula.text
+    if "target" not in request.function.required:
+        formula = layout.formula
     if formula != layout.formula:
         raise _mismatch("target", layout.formula or layout.target, formula or options.target)
     if options.offset is not None:

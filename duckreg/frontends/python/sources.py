@@ -9,11 +9,11 @@ import pyarrow as pa
 
 from duckreg.columns import types
 from duckreg.columns.batches import concatenate
-from duckreg.columns.names import ROLES, repeated
+from duckreg.columns.names import ROLES
 from duckreg.columns.types import Column, Kind
 from duckreg.columns.values import as_series, suits_polars
 from duckreg.columns.widening import unite
-from duckreg.errors import DuckregError, listing
+from duckreg.errors import DuckregError, listing, repeated
 from duckreg.jobs import Job
 from duckreg.request.values import listed
 from duckreg.threads import require_polars_threads

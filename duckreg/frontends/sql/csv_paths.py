@@ -103,6 +103,10 @@ def rows_query(path: str) -> str:
 
 
 def model_query(path: str) -> str:
-    """The same for a model, whose levels are text however they are spelt, NA and '' included."""
+    """The same for a model, whose levels are text however they are spelt, NA and '' included.
+
+    Keys such as yes and no stay text too, which matches booleans as well.
+    """
     return literal(f"""FROM read_csv({literal(path)}, {csv_advice.NO_COMMENTS}, sample_size = -1,
+        auto_type_candidates = [BIGINT, DOUBLE, TIME, DATE, TIMESTAMP, TIMESTAMPTZ],
         types = {{term: VARCHAR, feature: VARCHAR, level: VARCHAR}}, allow_quoted_nulls = false)""")

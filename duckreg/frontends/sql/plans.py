@@ -9,6 +9,7 @@ import itertools
 import json
 import re
 from collections.abc import Callable, Iterable
+from string import ascii_lowercase, ascii_uppercase
 
 from duckreg.frontends.sql.orders import read_order
 from duckreg.frontends.sql.signatures import ESTIMATES, PLACE, result_table
@@ -165,12 +166,16 @@ def _applied(loaded: str, order: str) -> str:
 def _predict_plan(request: Request, order: str, relation: str, model: str) -> str:
     call, options = _applied(f"({_loaded(order, model)})", order), request.options
     names = prediction_columns(options.output, options.targets, options.interval is not None)
+    # A source column of the same name is refused only if ours is computed, so must not hide it.
+    folded = f"translate(__duckreg_name, '{ascii_uppercase}', '{ascii_lowercase}')"
+    taken = ", ".join(literal(fold_case(name)) for name in (*names, "__duckreg_outputs"))
+    others = f"COLUMNS(lambda __duckreg_name: {folded} NOT IN ({taken}))"
     if len(names) == 1:
-        output = identifier(names[0])
-        return f"SELECT *, __duckreg_predict({call}, {_EVERY_COLUMN}) AS {output} FROM {relation}"
+        output = f"__duckreg_predict({call}, {_EVERY_COLUMN}) AS {identifier(names[0])}"
+        return f"SELECT {others}, {output} FROM {relation}"
     outputs = (f"__duckreg_outputs[{k}] AS {identifier(name)}" for k, name in enumerate(names, 1))
     return f"""
-    SELECT * EXCLUDE (__duckreg_outputs), {", ".join(outputs)} FROM (
+    SELECT {others}, {", ".join(outputs)} FROM (
         SELECT *, __duckreg_predict_several({call}, {_EVERY_COLUMN}) AS __duckreg_outputs
         FROM {relation})"""
 

@@ -428,3 +428,20 @@ def test_families_offsets_and_absorbed_effects(options):
     slopes = table_by_g(frame, ["a", "b"], options).drop_nulls("feature")["estimate"]
     assert_allclose(models["coefficients"].explode(), slopes)
     assert expected.count() > 200
+
+
+def test_a_name_means_the_column_itself_or_an_alias():
+    frame, cube = messy(0), pl.col("a") ** 3
+    options = {"model": "lasso", "penalty": 1e6, "penalty_factors": {"a": 0}}
+    assert frame.select(Y.coefficients(cube, "a", **options)).item()["coefficients"][0] == 0
+    window = frame.select(Y.rolling(cube, "a", order_by=pl.row_index(), size=9))
+    assert window["y"].struct.fields == ["intercept", "a_0", "a", "n_obs"]
+    aliased = frame.select(Y.fitted((pl.col("g") + 1).alias("k"), "a", categorical="k"))
+    assert_allclose(aliased["y"], frame.select(Y.fitted("a", categorical="g"))["y"])
+    with pytest.raises(duckreg.DuckregError, match="'a' twice"):
+        Y.coefficients("a", "b", "a")
+
+
+def test_an_intercept_that_is_not_fitted_has_no_error():
+    errors = messy(0).select(Y.coefficients("a", intercept=False)).item()["std_errors"]
+    assert errors[0] is None and errors[1] > 0

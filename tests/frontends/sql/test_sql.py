@@ -481,3 +481,18 @@ def test_row_numbers_without_a_name_are_no_feature_by_default(con, tmp_path):
         f"SELECT estimate FROM ols_fit('{path}', 'y', exclude := 'column0')"
     ).fetchall()
     assert [row[0] for row in fitted] == pytest.approx([1, 2])
+
+
+def test_an_old_prediction_does_not_pass_for_the_new_one(con):
+    con.execute("CREATE TABLE t AS SELECT range AS x, 2 * x AS y, -1 AS Prediction FROM range(9)")
+    con.execute("CREATE TABLE m AS FROM ols_fit(t, 'y ~ x')")
+    with pytest.raises(duckdb.Error, match="already has a column"):
+        con.sql("SELECT prediction FROM linear_predict(t, m)").fetchall()
+
+
+@pytest.mark.parametrize("key", ["['no', 'yes'][range % 2 + 1]", "range % 2 = 1"])
+def test_a_csv_model_keeps_keys_that_look_like_booleans(con, key, tmp_path):
+    con.execute(f"CREATE TABLE t AS SELECT range AS x, x * (x % 2) AS y, {key} AS g FROM range(9)")
+    con.execute(f"COPY (FROM ols_fit(t, 'y', by := 'g')) TO '{tmp_path}/m.csv'")
+    errors = con.sql(f"SELECT prediction - y FROM linear_predict(t, '{tmp_path}/m.csv')").fetchall()
+    assert [error for (error,) in errors] == pytest.approx([0] * 9)
