@@ -34,9 +34,15 @@ def concatenate(batches: Sequence[pa.RecordBatch], keys: Collection[str] = ()) -
 
 
 def filtered(batch: pa.RecordBatch, wanted: np.ndarray) -> pa.RecordBatch:
-    if wanted.all():
-        return batch
-    return pa.record_batch(list(map(takeable, batch.columns)), batch.schema.names).filter(wanted)
+    return batch if wanted.all() else _takeable(batch).filter(wanted)
+
+
+def taken(batch: pa.RecordBatch, order: np.ndarray) -> pa.RecordBatch:
+    return _takeable(batch).take(order)
+
+
+def _takeable(batch: pa.RecordBatch) -> pa.RecordBatch:
+    return pa.record_batch(list(map(takeable, batch.columns)), batch.schema.names)
 
 
 class Rebatcher:

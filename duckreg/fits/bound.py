@@ -5,7 +5,7 @@ import functools
 import numpy as np
 
 from duckreg.fits.estimator import Estimator, overlay
-from duckreg.fits.tables import OK, Fit
+from duckreg.fits.tables import OK, SEPARATED, Fit
 
 # This far below the faintest term's scale, the fit is the limit as the penalty goes to 0.
 _FLOOR, _SQUARED_FLOOR = 1e-11, 1e-20
@@ -51,6 +51,7 @@ def bounded_fit(estimator: Estimator, bound: float) -> Fit:
         )
         low[binding] = found.x
     fit = estimator.fit(low[:, None])
-    overlay(fit, exact, slack[:, None])
+    # Separated rows meet any bound, though at a penalty that may be too small to find.
+    overlay(fit, exact, (slack | (~over & (exact.failure[:, 0] == SEPARATED)))[:, None])
     fit.by_model["penalty"] = np.where((over & ~slack)[:, None], low[:, None], 0.0)
     return fit

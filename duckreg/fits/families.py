@@ -6,9 +6,12 @@ import numpy as np
 import polars as pl
 from scipy import special
 
+from duckreg.kernels import likelihood
+
 
 class Family(ABC):
     name: str
+    code: int  # selects its loss, slope and curvature in the row kernel
     sql_mean: str  # DuckDB's form of `mean`, with {} for the score
 
     @abstractmethod
@@ -16,6 +19,14 @@ class Family(ABC):
 
     @abstractmethod
     def polars_mean(self, score: pl.Expr) -> pl.Expr: ...
+
+    @abstractmethod
+    def score(self, mean: np.ndarray) -> np.ndarray:
+        """The inverse of `mean`."""
+
+    def constant_step(self, newton: np.ndarray) -> np.ndarray:
+        """What to add to every score, given Newton's step for that."""
+        return newton
 
     @abstractmethod
     def deviance(self, target: np.ndarray, score: np.ndarray) -> np.ndarray:
@@ -31,12 +42,16 @@ class Family(ABC):
 class Binomial(Family):
     name, wanted = "binomial", "true or false, 0 or 1, or text with two levels"
     sql_mean = "(1 / (1 + exp(- {})))"
+    code = likelihood.BINOMIAL
 
     def mean(self, score: np.ndarray) -> np.ndarray:
         return special.expit(score)
 
     def polars_mean(self, score: pl.Expr) -> pl.Expr:
         return 1 / (1 + (-score).exp())
+
+    def score(self, mean: np.ndarray) -> np.ndarray:
+        return special.logit(mean)
 
     def deviance(self, target: np.ndarray, score: np.ndarray) -> np.ndarray:
         return -2 * special.log_expit(score * (2 * target - 1))
@@ -48,6 +63,7 @@ class Binomial(Family):
 class Poisson(Family):
     name, wanted = "poisson", "at least 0"
     sql_mean = "exp({})"
+    code = likelihood.POISSON
 
     def mean(self, score: np.ndarray) -> np.ndarray:
         with np.errstate(over="ignore"):
@@ -55,6 +71,12 @@ class Poisson(Family):
 
     def polars_mean(self, score: pl.Expr) -> pl.Expr:
         return score.exp()
+
+    def score(self, mean: np.ndarray) -> np.ndarray:
+        return np.log(mean)
+
+    def constant_step(self, newton: np.ndarray) -> np.ndarray:
+        return np.log1p(newton)  # which is exact
 
     def deviance(self, target: np.ndarray, score: np.ndarray) -> np.ndarray:
         return 2 * (special.xlogy(target, target) - target * score - target + self.mean(score))

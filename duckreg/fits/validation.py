@@ -3,13 +3,11 @@
 from typing import NamedTuple
 
 import numpy as np
-import torch
 
 from duckreg.fits.estimator import Estimator
-from duckreg.fits.tables import NOT_CONVERGED, OK, TOO_FEW_ROWS, ratio
-from duckreg.problems.design import Designs
+from duckreg.fits.fitter import Fitter
+from duckreg.fits.tables import NOT_CONVERGED, OK, SEPARATED, TOO_FEW_ROWS, ratio
 from duckreg.request.options import Options
-from duckreg.request.parse import Request
 from duckreg.request.penalties import StatedPenalty
 
 # The error has stopped falling when a step gains less than this share of it, or when it is down
@@ -29,7 +27,7 @@ _MOST_DECADES = 40
 
 class Curve(NamedTuple):
     penalties: np.ndarray  # [B, K]
-    mse: np.ndarray  # NaN where a fold had no model
+    mse: np.ndarray  # or the mean deviance; NaN where a fold had no model
     se: np.ndarray
     failure: np.ndarray  # [B]
     crowded: np.ndarray  # [B, K]: whether some fold's model is close to a term for each row
@@ -45,26 +43,19 @@ def grid(whole: Estimator, options: Options) -> np.ndarray:
 
 
 def held_out_curve(
-    designs: Designs,
-    groups: np.ndarray,
-    request: Request,
-    stated: StatedPenalty,
-    penalties: np.ndarray,
+    fitter: Fitter, groups: np.ndarray, stated: StatedPenalty, penalties: np.ndarray
 ) -> Curve:
-    options, pieces = request.options, []
+    designs, request, pieces = fitter.designs, fitter.request, []
     failure, crowded = np.full(len(groups), OK), np.zeros(penalties.shape, bool)
-    for split in designs.splits(groups, options.intercept, options.split == "forward"):
-        estimator = Estimator(split.training, stated, designs.runtime.progress)
-        if (rss := estimator.quick_errors(split.held_out, penalties[split.owner])) is not None:
-            pieces.append((split.owner, split.held_weight[:, None], rss))
-            continue
-        fit = estimator.fit(penalties[split.owner])
-        w = torch.from_numpy(fit.coefficients).to(split.held_out.device)
-        rss = np.where(fit.failure == OK, split.held_out.accurate_rss(w).cpu().numpy(), np.nan)
-        failure[split.owner[(fit.failure == NOT_CONVERGED).any(1)]] = NOT_CONVERGED
-        terms_in = np.count_nonzero(fit.coefficients, -1)
-        np.logical_or.at(crowded, split.owner, terms_in >= _CROWDED * split.training.rows[:, None])
-        pieces.append((split.owner, split.held_weight[:, None], rss))
+    for held in fitter.held_out(groups, stated, penalties):
+        loss = held.loss
+        if (fit := held.fit) is not None:
+            loss = np.where(fit.failure == OK, loss, np.nan)
+            for cause in (NOT_CONVERGED, SEPARATED):
+                np.maximum.at(failure, held.owner[(fit.failure == cause).any(1)], cause)
+            terms_in = np.count_nonzero(fit.coefficients, -1)
+            np.logical_or.at(crowded, held.owner, terms_in >= _CROWDED * held.rows[:, None])
+        pieces.append((held.owner, held.weight[:, None], loss))
     none = np.empty(0, np.int64), np.empty((0, 1)), np.empty((0, penalties.shape[1]))
     owner, weight, rss = map(np.concatenate, zip(none, *pieces, strict=True))
 
@@ -76,18 +67,17 @@ def held_out_curve(
     folds, total = np.bincount(owner, minlength=len(groups))[:, None], by_group(weight)
     mse = ratio(by_group(rss), total)
     se = np.sqrt(ratio(by_group(weight * (rss / weight - mse[owner]) ** 2), total * (folds - 1)))
-    too_few = np.isnan(mse).all(1) | (designs.kept[groups] < (options.folds or 0))
+    too_few = np.isnan(mse).all(1) | (designs.kept[groups] < (request.options.folds or 0))
     failure = np.where(too_few & (failure == OK), TOO_FEW_ROWS, failure)
     if request.has_default_grid:
         failure[(failure == NOT_CONVERGED) & ~too_few] = OK
     return Curve(penalties, mse, se, failure, crowded)
 
 
-def searched_curve(
-    designs: Designs, groups: np.ndarray, request: Request, whole: Estimator
-) -> Curve:
+def searched_curve(fitter: Fitter, groups: np.ndarray, whole: Estimator) -> Curve:
     """The curve on the model's grid, continued a decade at a time while its end may mislead."""
-    curve = held_out_curve(designs, groups, request, whole.stated, grid(whole, request.options))
+    request = fitter.request
+    curve = held_out_curve(fitter, groups, whole.stated, grid(whole, request.options))
     if not request.has_default_grid:
         return curve
     penalties, mse, se, failure, crowded = curve
@@ -108,7 +98,7 @@ def searched_curve(
             break
         powers = np.arange(1, max(2, decade[going].max()) + 1)
         more = end[:, None] * step[:, None] ** powers
-        part = held_out_curve(designs, groups[going], request, whole.stated, more[going])
+        part = held_out_curve(fitter, groups[going], whole.stated, more[going])
         more_mse, more_se = np.full((2, *more.shape), np.nan)
         more_mse[going], more_se[going] = part.mse, part.se
         # Each group takes its own decade, so that its answer does not depend on the others.

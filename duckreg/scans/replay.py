@@ -5,21 +5,26 @@ Robust errors, absorbed effects and reweighted fits all read their rows through 
 
 import copy
 import functools
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
-from duckreg.columns.batches import RowStore
+from duckreg.columns.batches import RowStore, concatenate, filtered, taken
 from duckreg.columns.encoder import Chunk, Encoder
 from duckreg.columns.folds import FOLD
 from duckreg.columns.keys import translate
 from duckreg.columns.types import Column
+from duckreg.limits import has_room
 from duckreg.runtime import Runtime
+from duckreg.scans.cpu import sort_by_cell
 from duckreg.scans.summary import Summary
 
 Part = TypeVar("Part", covariant=True)
+
+_STRETCHES = 32
+_MOST_GATHERED_BYTES = 320 * 2**20
 
 
 class Look(Protocol[Part]):
@@ -43,6 +48,21 @@ class Numbering:
         self._keys, self._folds = summary.keys, summary.fold_values
         self._slots = summary.levels, summary.crossed
         self._units = summary.divisors, summary.rounding
+
+    @property
+    def group_count(self) -> int:
+        return 1 if self._keys is None else len(self._keys)
+
+    @property
+    def keys(self) -> set[str]:
+        """The columns whose values are matched."""
+        layout = self._layout
+        return {
+            *layout.by,
+            *layout.categories,
+            *layout.cluster,
+            *filter(None, [layout.fold_column]),
+        }
 
     def encode(self, batches: Iterable[pa.RecordBatch], runtime: Runtime) -> Iterator[Chunk]:
         encoder = Encoder(self._layout, self._columns, runtime)
@@ -101,6 +121,54 @@ class Replay:
         """For many looks: encode the rows that are in memory once and for all."""
         if self._encoded is None:
             self._encoded = list(self._numbering.encode(self._store.in_memory, self._runtime))
+
+    def on(self, runtime: Runtime) -> "Replay":
+        other = copy.copy(self)
+        other._runtime = runtime
+        return other
+
+    def _joined(self, batches: Sequence[pa.RecordBatch]) -> pa.RecordBatch:
+        return concatenate(batches, self._numbering.keys)
+
+    def sample(self, size: int) -> "Replay | None":
+        """About that many rows, in stretches from all over those in memory, if it has as many."""
+        batches = self._store.in_memory
+        ends = np.cumsum([0, *map(len, batches)])
+        if ends[-1] < size:
+            return None
+        starts = ends[-1] * np.arange(_STRETCHES) // _STRETCHES
+        owners = np.searchsorted(ends, starts, "right") - 1
+        places = zip(owners.tolist(), (starts - ends[owners]).tolist(), strict=True)
+        rows = self._joined([batches[k].slice(start, size // _STRETCHES) for k, start in places])
+        other = Replay(self._numbering, RowStore(resident=True), None, self._runtime)
+        other._encoded = list(self._numbering.encode([rows], self._runtime))
+        return other
+
+    def gathered(self, groups: np.ndarray) -> "Replay":
+        """For many looks at some groups: their rows in memory side by side, if there is room.
+
+        Rows of other groups may be left out.
+        """
+        self.remember()
+        assert self._encoded is not None
+        position = np.full(self._numbering.group_count, -1, np.int32)
+        position[groups] = np.arange(len(groups))
+        parts, size = [], 0.0
+        for batch, chunk in zip(self._store.in_memory, self._encoded, strict=True):
+            places = position.take(chunk.group_ids())
+            wanted = places >= 0
+            size += batch.nbytes * np.count_nonzero(wanted) / max(len(batch), 1)
+            if size > _MOST_GATHERED_BYTES or not has_room(4 * size):
+                return self
+            parts.append((filtered(batch, wanted), places[wanted]))
+        if not size:
+            return self
+        batches, places_by_batch = zip(*parts, strict=True)
+        rows, places = self._joined(batches), np.concatenate(places_by_batch)
+        order = sort_by_cell(places, (0, len(places)), (0, len(groups)))[0][:-1]
+        other = copy.copy(self)
+        other._encoded = list(self._numbering.encode([taken(rows, order)], self._runtime))
+        return other
 
     def changed(self, change: Change) -> "Replay":
         """The same rows, as `change` makes them."""

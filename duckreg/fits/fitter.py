@@ -1,0 +1,53 @@
+"""What fits the penalised functions' models, for one batch of groups after another."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from duckreg.fits.estimator import Estimator
+from duckreg.fits.tables import Fit
+from duckreg.problems.design import Design, Designs
+from duckreg.request.parse import Request
+from duckreg.request.penalties import StatedPenalty
+
+
+class HeldOut(NamedTuple):
+    """Some training sets' paths, each scored on its fold."""
+
+    owner: np.ndarray  # position among the groups that were asked for
+    weight: np.ndarray  # of the fold
+    loss: np.ndarray  # [sets, K]
+    rows: np.ndarray  # of the training set
+    fit: Fit | None  # unless the loss could be had without it
+
+
+class Fitter:
+    """For least squares. Other losses override the methods."""
+
+    def __init__(self, designs: Designs, request: Request) -> None:
+        self.designs, self.request = designs, request
+
+    def design(self, groups: np.ndarray) -> Design:
+        """Begin a batch."""
+        return self.designs.design(groups, self.request.options.intercept)
+
+    def estimator(self, design: Design, stated: StatedPenalty) -> Estimator:
+        return Estimator(design, stated, self.designs.runtime.progress)
+
+    def held_out(
+        self, groups: np.ndarray, stated: StatedPenalty, penalties: np.ndarray
+    ) -> Iterator[HeldOut]:
+        """For some groups of the batch, at penalties [groups, K]."""
+        options = self.request.options
+        for split in self.designs.splits(groups, options.intercept, options.split == "forward"):
+            estimator, fit = self.estimator(split.training, stated), None
+            if (rss := estimator.quick_errors(split.held_out, penalties[split.owner])) is None:
+                fit = estimator.fit(penalties[split.owner])
+                w = torch.from_numpy(fit.coefficients).to(split.held_out.device)
+                rss = split.held_out.accurate_rss(w).cpu().numpy()
+            yield HeldOut(split.owner, split.held_weight, rss, split.training.rows, fit)
+
+    def complete(self, design: Design, fit: Fit) -> None:
+        """End a batch: make its fit ready for the table."""

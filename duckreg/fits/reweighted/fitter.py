@@ -1,0 +1,145 @@
+"""What the penalised functions need of a logistic or Poisson model, batch by batch of groups."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from duckreg.errors import DuckregError
+from duckreg.fits.estimator import Estimator
+from duckreg.fits.families import FAMILIES
+from duckreg.fits.fitter import Fitter, HeldOut
+from duckreg.fits.reweighted import separation, starts
+from duckreg.fits.reweighted.estimator import CONSTANT, ReweightedEstimator, models_of
+from duckreg.fits.reweighted.newton import Aim, Estimates
+from duckreg.fits.reweighted.problems import Problems
+from duckreg.fits.reweighted.rows import NO_FOLD, Applied, Rows
+from duckreg.fits.tables import NOT_CONVERGED, OK, SEPARATED, TOO_FEW_ROWS, Fit
+from duckreg.kernels.likelihood import DEVIANCE
+from duckreg.limits import require_memory
+from duckreg.problems.design import Design
+from duckreg.problems.tall import TallDesigns
+from duckreg.request.parse import Request
+from duckreg.request.penalties import StatedPenalty
+from duckreg.scans.replay import Replay
+
+# The error that is left in the scores of a large fold. Its held-out deviance is an average over
+# thousands of rows, and so is right to about eight digits.
+_LARGE_FOLD_ERROR = 1e-6
+
+# Training sets are fitted together while their Hessians have this many values.
+_FOLD_VALUES = 2**23
+
+# For each value of a Hessian: its sums as they are made, merged and kept, the matrix, and factors.
+_BYTES_PER_VALUE = 120
+
+
+class ReweightedFitter(Fitter):
+    problems: Problems  # the groups of the batch that is being fitted
+    null: Estimates
+
+    def __init__(self, designs: TallDesigns, request: Request, replay: Replay) -> None:
+        super().__init__(designs, request)
+        replay.remember()
+        self._designs = designs
+        self.rows = Rows(designs, replay, FAMILIES[request.options.family])
+        self._separated: list[tuple[Problems, np.ndarray]] = []  # with their directions
+
+    def _require_room(self, count: int) -> None:
+        designs = self._designs
+        require_memory(
+            designs.held_bytes + _BYTES_PER_VALUE * count * designs.totals.slots**2,
+            f"Fitting {count:,} {self.rows.family.name} models of {len(designs.terms):,} terms",
+            "Use fewer features, levels, groups or folds.",
+        )
+
+    def design(self, groups: np.ndarray) -> Design:
+        self._require_room(len(groups))
+        design, rows = super().design(groups), self.rows
+        if self._designs.layout.by:
+            rows = rows.through(rows.replay.gathered(groups))
+        self.problems = Problems(rows, groups, self._designs.totals, groups, design)
+        self.null, self._separated = starts.null_model(self.problems), []
+        design.null_loss = np.where(np.isfinite(self.null.deviance), self.null.deviance, np.nan)
+        return design
+
+    def estimator(self, design: Design, stated: StatedPenalty) -> Estimator:
+        request, progress = self.request, self.designs.runtime.progress
+        estimator = ReweightedEstimator(self.problems, self.null, stated, progress, Aim())
+        self.note_separation(self.problems, estimator.directions)
+        has_grid = request.function.form.has_grid and request.options.penalties is None
+        if has_grid or request.options.bound is not None:
+            estimator.lay_grid_at_null()
+        return estimator
+
+    def note_separation(self, problems: Problems, directions: np.ndarray) -> None:
+        if not self._designs.layout.by:
+            self._separated.append((problems, directions))
+
+    def held_out(
+        self, groups: np.ndarray, stated: StatedPenalty, penalties: np.ndarray
+    ) -> Iterator[HeldOut]:
+        designs, rows, options = self._designs, self.problems.rows, self.request.options
+        folds = designs.fold_sums(groups, forward := options.split == "forward")
+        ranks = rows.fold_ranks[designs.summary.cell_fold[folds.cells]]
+        last = np.full_like(ranks, len(rows.fold_ranks) - 1) if forward else ranks
+        levels = np.zeros(len(designs.kept))
+        levels[self.problems.groups] = self.null.models[:, 0]
+        usable = np.flatnonzero(folds.training.kept > 0)
+        step = max(1, _FOLD_VALUES // designs.totals.slots**2)
+        for cells in (usable[k : k + step] for k in range(0, len(usable), step)):
+            self._require_room(len(cells) + len(groups))
+            owner, held_out = folds.owner[cells], np.c_[ranks, last][cells].astype(float)
+            design = designs.cells(folds.training, cells).design(options.intercept)
+            problems = Problems(rows, groups[owner], folds.training, cells, design, held_out)
+            start = starts.training_start(problems, levels[problems.groups])
+            aim = Aim(np.where(problems.may_share, _LARGE_FOLD_ERROR, Aim().error), certified=False)
+            estimator = ReweightedEstimator(problems, start, stated, designs.runtime.progress, aim)
+            fit = estimator.fit(penalties[owner])
+            if (fit.failure == SEPARATED).any():
+                self.note_separation(problems, estimator.directions)
+            deviance = _held_out_deviance(problems, fit, ranks[cells])
+            yield HeldOut(owner, folds.held.cells.high[cells, 0], deviance, design.rows, fit)
+
+    def complete(self, design: Design, fit: Fit) -> None:
+        fit.intercepts = self.problems.intercepts(models_of(fit))
+        del fit.by_model[CONSTANT]
+        fit.texts = {"family": self.rows.family.name, "event": self.rows.event}
+        excused = self.request.has_default_grid and (fit.failure == OK).any()
+        if not self._designs.layout.by and not excused:
+            self._refuse(fit.failure, design)
+
+    def _refuse(self, failure: np.ndarray, design: Design) -> None:
+        request, family = self.request, self.rows.family.name
+        if (failure == SEPARATED).any():
+            penalised, names = request.function.penalty is not None, []
+            in_fold = self.null.failure[0] == OK
+            for problems, directions in self._separated:
+                if directions.any():
+                    problem, in_fold = (
+                        int(directions.any(1).argmax()),
+                        problems is not self.problems,
+                    )
+                    names = separation.terms_at_fault(problems, problem, directions[problem])
+                    break
+            raise separation.refusal(family, names, penalised, in_fold)
+        if (failure == NOT_CONVERGED).any():
+            raise DuckregError(
+                f"The {family} fit did not converge: its features are too collinear, or a feature "
+                "or the offset has extreme values. Use a larger penalty, or remove the cause."
+            )
+        if (failure == TOO_FEW_ROWS).any() and not request.validates:
+            raise DuckregError(
+                f"A {family} model without a penalty needs at least as many rows as terms, and "
+                f"{int(design.rows[0]):,} are too few. Use ridge or lasso with family {family!r} "
+                "and a penalty above 0, or fewer features."
+            )
+
+
+def _held_out_deviance(problems: Problems, fit: Fit, folds: np.ndarray) -> np.ndarray:
+    """[B, K], in one look that gives each fold's rows to its own path of models."""
+    count, steps = fit.failure.shape
+    models = np.where((fit.failure == OK)[:, :, None], models_of(fit), 0.0)
+    factors = (models @ problems.to_slots).reshape(count * steps, -1)
+    none = np.full((len(factors), 2), NO_FOLD)
+    applied = Applied(problems.groups.repeat(steps), factors, none, folds=folds.repeat(steps))
+    return problems.rows.evaluate(applied).totals[:, DEVIANCE].reshape(count, steps)
