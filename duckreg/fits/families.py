@@ -1,12 +1,22 @@
 """The losses other than squared error. Each is a function of the target and a linear score."""
 
 from abc import ABC, abstractmethod
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 from scipy import special
 
 from duckreg.kernels import likelihood
+
+# A Newton step that is this short leaves only rounding.
+_LAST_STEP = 1e-7
+
+
+class ConstantStep(NamedTuple):
+    step: np.ndarray  # to add to every score
+    fall: np.ndarray  # of the deviance
+    last: np.ndarray  # whether it reaches the minimum
 
 
 class Family(ABC):
@@ -24,9 +34,10 @@ class Family(ABC):
     def score(self, mean: np.ndarray) -> np.ndarray:
         """The inverse of `mean`."""
 
-    def constant_step(self, newton: np.ndarray) -> np.ndarray:
-        """What to add to every score, given Newton's step for that."""
-        return newton
+    def constant_step(self, residual: np.ndarray, variance: np.ndarray) -> ConstantStep:
+        """From the sums of the residuals and of the variances."""
+        step = residual / variance
+        return ConstantStep(step, residual * step, np.abs(step) <= _LAST_STEP)
 
     @abstractmethod
     def deviance(self, target: np.ndarray, score: np.ndarray) -> np.ndarray:
@@ -75,8 +86,9 @@ class Poisson(Family):
     def score(self, mean: np.ndarray) -> np.ndarray:
         return np.log(mean)
 
-    def constant_step(self, newton: np.ndarray) -> np.ndarray:
-        return np.log1p(newton)  # which is exact
+    def constant_step(self, residual: np.ndarray, variance: np.ndarray) -> ConstantStep:
+        step = np.log1p(residual / variance)  # exact, though a long one cancels digits
+        return ConstantStep(step, 2 * ((residual + variance) * step - residual), np.abs(step) <= 2)
 
     def deviance(self, target: np.ndarray, score: np.ndarray) -> np.ndarray:
         return 2 * (special.xlogy(target, target) - target * score - target + self.mean(score))

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from duckreg.kernels.accumulate import KEPT, Cells, _accept
 from duckreg.kernels.arrow import ABSENT, read_column, view_at
 from duckreg.kernels.block import (
     ROWS,
@@ -22,7 +23,7 @@ from duckreg.kernels.block import (
     source_row,
 )
 from duckreg.kernels.elementary import exp, if_above, larger, log1p, magnitude, over, smaller
-from duckreg.kernels.gram import _next_rows, _tile
+from duckreg.kernels.gram import _next_rows, _tile, add_plain
 from duckreg.kernels.jit import Pointer, kernel, routine
 from duckreg.kernels.simd import LANES, at, fma, lane, load, pointer, prefetch, splat, store, total
 
@@ -79,6 +80,7 @@ class Found(NamedTuple):
     weights: np.ndarray  # [layers, rows]: working weights
     residuals: np.ndarray  # [rows] or empty: the working residuals of layer 0
     survey: np.ndarray  # [runs, slots + SURVEYED], or empty
+    tiles: np.ndarray  # empty, or the numbers' products under the weights of the only model
 
 
 class Lines(NamedTuple):
@@ -349,6 +351,27 @@ def _write_rows(
             found.residuals[source_row(block, start + i)] = working
 
 
+@routine
+def _add_products(block: Block, start: int, count: int, lines: Lines, tiles: Pointer) -> None:
+    """While the block is at hand. This spoils it, and takes its target as 0."""
+    roots = lines.weights
+    for i in range(count):
+        roots[i] = math.sqrt(roots[i]) * lines.unweigh[i]
+    for j in range(block.width):
+        column, kept = at(block.values, j * STRIDE), splat(1.0 if j < block.width - 1 else 0.0)
+        for i in range(0, count, LANES):
+            store(column, i, load(column, i) * kept * load(roots, i))
+    add_plain(block, start, count, tiles)
+
+
+@kernel
+def accept_tiles(tiles: np.ndarray, cells: Cells, check: np.ndarray) -> bool:
+    """Add plain products to the first cell, if the row kernel would have kept them."""
+    high, low = pointer(cells.high), pointer(cells.low)
+    cells.counts[0, KEPT] += 1
+    return _accept(pointer(tiles), cells.shift.shape[1], pointer(check), high, low)
+
+
 @kernel
 def evaluate(
     rows: Rows,
@@ -395,6 +418,8 @@ def evaluate(
                     _descend_one(block, start, count, lines.scores, at(descent, done * slots))
                 else:
                     _descend_several(block, start, count, lines, together, done, found.descent)
+            if len(found.tiles):
+                _add_products(block, start, count, lines, pointer(found.tiles))
 
 
 @routine

@@ -37,6 +37,7 @@ class Curvature:
         self.anchors = np.zeros((count, terms + 1))  # the models that gave those weights
         self.known = np.zeros(count, bool)
         self.own = np.zeros(count, bool)  # if so, it is exactly the Hessian at the anchor
+        self.rough = np.zeros(count, bool)  # from a guess or a sample, and good for one step
         self.edition = np.zeros(count, np.int64)
 
     def _empty(self, which: np.ndarray) -> Sums:
@@ -66,7 +67,7 @@ class Curvature:
             self.matrix = matrix
         else:
             self.matrix[self.tensor(places)] = matrix
-        self.known[places] = True
+        self.known[places], self.rough[places] = True, False
         self.edition[places] += 1
 
     def origin(self, which: np.ndarray, target_unit: float = 0.0) -> Origin:

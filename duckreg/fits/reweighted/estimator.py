@@ -149,7 +149,7 @@ class ReweightedEstimator(Estimator):
 
 
 def _usable(found: Estimates, earlier: Estimates) -> Estimates:
-    """What the next penalty starts from. Separation holds at every penalty; other failures may not."""
+    """What the next penalty starts from. Only a failure to converge may pass."""
     failed = found.failure == NOT_CONVERGED
     models = np.where(failed[:, None], earlier.models, found.models)
     deviance = np.where(failed, earlier.deviance, found.deviance)

@@ -30,7 +30,7 @@ class _WorkingTerms(TermSums):
 
 
 class _WorkingDesigns(TallDesigns):
-    """Shows the sandwich the terms as the working weights centre them, and residuals for targets."""
+    """Shows the sandwich terms that the working weights centre, and residuals as the target."""
 
     def __init__(self, designs: TallDesigns, shifts: np.ndarray, origin: Origin) -> None:
         self.__dict__.update(designs.__dict__)

@@ -11,17 +11,20 @@ from duckreg.columns.encoder import Chunk
 from duckreg.columns.layout import Layout
 from duckreg.columns.numbers import Buffers
 from duckreg.columns.planning import OFFSET
-from duckreg.kernels import arrow, block, likelihood
+from duckreg.kernels import arrow, block, gram, likelihood
 from duckreg.kernels.likelihood import Found, Models, Outcomes
 from duckreg.runtime import Runtime
 from duckreg.scans.cpu import CpuKernel, runs
 from duckreg.scans.sums import Sums
 
-# A piece has about this many values, so that it is still in cache when it is summed.
-_PIECE_VALUES = 2**19
+# A piece has about this many values, and at most this many scores, one for each row and model.
+_PIECE_VALUES, _MOST_SCORES = 2**21, 2**22
 
-# Its working weights have at most this many, and each thread takes this many pieces at a time.
-_MOST_WEIGHTS, _PIECES_AT_ONCE = 2**22, 16
+# Each thread takes this many before an interrupt is looked for.
+_PIECES_AT_ONCE = 8
+
+# Less than this many values do not repay waking a thread.
+_SHARED_VALUES = 2**18
 
 _MOST_PRIVATE_BYTES = 2**29
 
@@ -44,7 +47,8 @@ class Reading:
     family: int
     divisor: float
     event_slot: int  # if the target is a category
-    fold_ranks: np.ndarray | None
+    unused_slots: int  # its levels'
+    fold_ranks: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -69,7 +73,7 @@ class Plan:
         if OFFSET in layout.derived:
             own[likelihood.OFFSET] = arrow.FLOAT64, chunk.batch.column(OFFSET).to_numpy()[rows]
         folds = None
-        if chunk.folds is not None and reading.fold_ranks is not None:
+        if chunk.folds is not None:
             folds = reading.fold_ranks[chunk.folds[rows]]
             own[likelihood.FOLD] = arrow.INT32, folds
         for k, (storage, values) in own.items():
@@ -104,17 +108,16 @@ class Plan:
         runtime: Runtime,
         takers: Sequence[Callable[[Piece], None]],
         cells: int,
-        layers: int = 1,
     ) -> None:
         """Deal pieces to a taker for each thread. Each of the `cells` needs a run of rows."""
         width = self.reading.layout.width
         longest = max(_PIECE_VALUES // width, 64 * cells, min(cells, 16) * max(1024, 8 * width))
-        longest = min(longest, max(_MOST_WEIGHTS // max(layers, 1), block.ROWS))
+        longest = min(longest, max(_MOST_SCORES // np.diff(self.models.first).max(), block.ROWS))
 
         def cuts() -> Iterator[tuple[Chunk, int, int]]:
             for chunk in chunks:
                 parts = -(-chunk.size // longest)
-                if chunk.size * width > _PIECE_VALUES:
+                if chunk.size * width > _SHARED_VALUES:
                     parts += -parts % len(takers)
                 for k in range(parts):
                     yield chunk, chunk.size * k // parts, chunk.size * (k + 1) // parts
@@ -149,6 +152,9 @@ class Evaluation:
         self.sums = [Sums(reading.layout, len(own) * folds, reading.slots) for own, folds in layers]
         for sums, layer in zip(self.sums, layers, strict=True):
             sums.shift[:] = models.shifts[layer.runs].repeat(layer.folds, 0)
+        # One model of numbers alone can be summed in the same reading, while doubles will do.
+        alone = len(models.factors) == len(layers) == 1 and layers[0].folds == 1
+        self.sums_plainly = alone and reading.layout.width + reading.unused_slots == reading.slots
 
     def merge(self, other: "Evaluation") -> None:
         self.totals += other.totals
@@ -171,7 +177,8 @@ def evaluate(
     plan: Plan, layers: Sequence[Layer], surveys: bool, chunks: Iterable[Chunk], runtime: Runtime
 ) -> Evaluation:
     count, alone = len(plan.models.shifts), runtime.on_one_thread()
-    faults = np.zeros((block.FAULTS, plan.reading.layout.width), np.int64)  # the scan has told them
+    width = plan.reading.layout.width
+    faults = np.zeros((block.FAULTS, width), np.int64)  # the scan has told them
     first_cells = np.full((len(layers), count + 1), -1, np.int32)  # the last is for rows of no run
     for cells, layer in zip(first_cells, layers, strict=True):
         cells[layer.runs] = np.arange(len(layer.runs)) * layer.folds
@@ -191,8 +198,14 @@ def evaluate(
                 found[thread] = Evaluation(plan, layers, surveys)
             own, chunk = found[thread], piece.chunk
             weights = np.empty((len(layers), chunk.size))
-            out = Found(own.totals, own.descent, weights, np.empty(0), own.survey)
+            tiles = np.zeros(gram.tile_space(width) * own.sums_plainly)
+            out = Found(own.totals, own.descent, weights, np.empty(0), own.survey, tiles)
             plan.apply(likelihood.evaluate, piece, out)
+            if own.sums_plainly:
+                check = np.empty(gram.check_space(width))
+                if likelihood.accept_tiles(tiles, own.sums[0].cells, check):
+                    return
+                own.sums_plainly = False
             for k, sums in enumerate(own.sums):
                 weighted = replace(chunk, buffers=chunk.buffers.replaced(0, weights[k]))
                 kernel = CpuKernel(sums, alone, keep_shifts=True)
@@ -203,7 +216,7 @@ def evaluate(
     size = found[0].descent.nbytes + sum(s.bytes_for(s.size, s.slots) for s in found[0].sums)
     threads = min(runtime.threads, 1 + _MOST_PRIVATE_BYTES // size)
     most_cells = max([count, *(sums.size for sums in found[0].sums)])
-    plan.share_out(chunks, runtime, list(map(taker, range(threads))), most_cells, len(layers))
+    plan.share_out(chunks, runtime, list(map(taker, range(threads))), most_cells)
     return merged([found[thread] for thread in sorted(found)])
 
 
@@ -225,7 +238,7 @@ def as_least_squares(plan: Plan, chunk: Chunk, runtime: Runtime) -> Chunk:
     def work(rows: tuple[int, int]) -> None:
         unused = Evaluation(plan, (), surveys=False)
         own = weights[None, slice(*rows)], residuals[slice(*rows)]
-        out = Found(unused.totals, unused.descent, *own, unused.survey)
+        out = Found(unused.totals, unused.descent, *own, unused.survey, np.empty(0))
         plan.apply(likelihood.evaluate, plan.piece(chunk, *rows), out)
 
     runtime.map(work, runtime.split(chunk.size, 10_000))

@@ -25,9 +25,12 @@ _MOST_ROUNDS = 200
 # step lowers the objective, and its dual point has at most _GAP_FACTOR times the quadratic's gap.
 _SHORT, _GAP_FACTOR = 0.3, 3.0
 
-# An old Hessian is kept if this many looks will do. It is never tried again once a step with it is
-# this share of the last.
-_OLD_LOOKS, _SLOW = 3, 0.25
+# An old Hessian is kept if this many looks will do, which depends on what a new one costs.
+_OLD_LOOKS, _OLD_LOOKS_IF_NARROW, _OLD_LOOKS_WITH_LEVELS = 3, 1, 7
+_NARROW = 32
+
+# None is tried again once a step with one is this share of the last.
+_SLOW = 0.25
 
 # Folds sum their own Hessians after this many steps, and separation is looked for.
 _PATIENCE = 6
@@ -87,6 +90,11 @@ class _Search:
         self._last_step = np.full(count, np.inf)
         self._last_exact = np.zeros(count, bool)  # whether that step had the Hessian of its start
         self._least_harm = np.full(count, np.inf)
+        terms, self._old_looks = problems.design.terms, _OLD_LOOKS
+        if count == 1 and terms.is_level.any():
+            self._old_looks = _OLD_LOOKS_WITH_LEVELS
+        elif count == 1 and len(terms) <= _NARROW:
+            self._old_looks = _OLD_LOOKS_IF_NARROW
 
     def _length(self, which: np.ndarray, steps: np.ndarray) -> _Length:
         problems, curvature = self._problems, self._curvature
@@ -113,6 +121,7 @@ class _Search:
         if len(which):
             away = self._length(which, self._trial[which] - self.found.models[which]).typical
             self._plan(which, away * 0.1, np.zeros(len(which)))
+            self._renews &= ~self._curvature.rough
         for _ in range(self._aim.rounds):
             if not self._going.any():
                 break
@@ -171,7 +180,7 @@ class _Search:
         shrunk = np.where(exact, 0.0, size / np.maximum(last, 1e-300))
         # What the last step left shows the Hessian's error better than its drift does.
         rate = np.minimum(np.where(renewed | (shrunk == 0), drift.typical, 2 * shrunk) + size, 1.0)
-        accurate = size * rate <= self._error[which]
+        accurate = (size * rate <= self._error[which]) & ~curvature.rough[which]
         if aim.current_hessian:
             accurate &= exact & (size <= _CURRENT)
         stalled = exact & self._last_exact[which] & (size >= last / 2)
@@ -197,7 +206,7 @@ class _Search:
         self._finish(slope, whole, length, _GAP_FACTOR * (gain + step.gap), done)
         hopeless = ~step.solved & (late & (accurate | stalled))
         self._give_up(which[self._going[which] & (hopeless | ~np.isfinite(size))])
-        self._wary[which] |= (shrunk > _SLOW) | late
+        self._wary[which] |= (~renewed & (shrunk > _SLOW)) | (late & ~curvature.own[which])
         self._plan(which, size * rate, np.where(renewed, 0.0, shrunk))
 
     def _allowed_gain(self, which: np.ndarray, step: Step, reach: np.ndarray) -> np.ndarray:
@@ -233,7 +242,9 @@ class _Search:
         """Decide whether the next look sums a Hessian, given the `error` of the trial models."""
         curvature, aim, drift = self._curvature, self._aim, self._drift(which, self._trial[which])
         rate = np.minimum(np.where(shrunk > 0, 2 * shrunk, drift.typical), 1.0)
-        renews = (error * rate**_OLD_LOOKS > self._error[which]) | (drift.typical > _SHORT)
+        left = error * rate**self._old_looks
+        wanted = _CURRENT if aim.current_hessian else self._error[which]
+        renews = (left > wanted) | (drift.typical > _SHORT) | curvature.rough[which]
         if aim.certified:
             renews |= (drift.most > _SHORT) & (error * rate <= self._error[which])
             renews |= ~curvature.own[which]

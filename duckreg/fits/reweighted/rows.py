@@ -13,7 +13,7 @@ from duckreg.errors import DuckregError, listing
 from duckreg.fits.families import Family
 from duckreg.fits.reweighted import looks
 from duckreg.fits.reweighted.looks import Evaluation, Layer, Plan, Reading
-from duckreg.kernels.likelihood import Models
+from duckreg.kernels.likelihood import SURVEYED, WRONG_TARGET, Models
 from duckreg.problems.design import fold_ranks
 from duckreg.problems.tall import TallDesigns
 from duckreg.progress import Progress
@@ -50,7 +50,7 @@ class Applied(NamedTuple):
         return np.flatnonzero(starts)
 
 
-def wrong_target(family: Family, summary: Summary, found: str) -> DuckregError:
+def _wrong_target(family: Family, summary: Summary, found: str) -> DuckregError:
     layout = summary.layout
     return DuckregError(
         f"The target of a {family.name} model must be {family.wanted}, but "
@@ -68,7 +68,7 @@ def _event(family: Family, summary: Summary) -> tuple[int, str | None]:
     names = labels(levels.values.take(order), layout.outcome)
     if len(names) != 2:
         some = "only the level" if len(names) == 1 else "the levels"
-        raise wrong_target(family, summary, f"{some} {listing(names, 4)}")
+        raise _wrong_target(family, summary, f"{some} {listing(names, 4)}")
     return int(levels.slots[order[1]]), names[1]
 
 
@@ -86,6 +86,7 @@ class Rows:
             family.code,
             float(summary.divisors[-1]),
             self.event_slot,
+            0 if self.event is None else len(summary.levels[-1].slots),
             self.fold_ranks,
         )
         # By group. The target is read apart, and its column later holds working residuals.
@@ -94,10 +95,18 @@ class Rows:
         self.usual_offsets = np.zeros(count)  # these go to the intercept, which saves their digits
         self.offset_spans = np.zeros(count)
         self.ranges = np.zeros((count, designs.totals.slots))  # each slot's largest magnitude
+        self.is_surveyed = False  # whether a look has found those, and checked the targets
+
+    def _note_survey(self, groups: np.ndarray, survey: np.ndarray) -> None:
+        if (wrong := survey[:, WRONG_TARGET]).any():
+            found = f"the value {wrong[wrong != 0][0]:.15g}"
+            raise _wrong_target(self.family, self.designs.summary, found)
+        self.ranges[groups] = np.maximum(self.ranges[groups], survey[:, :-SURVEYED])
+        self.is_surveyed = True
 
     def through(self, replay: Replay) -> "Rows":
         other = copy.copy(self)
-        other.replay = replay
+        other.replay, other.is_surveyed = replay, False
         return other
 
     def plan(self, applied: Applied, guess: float = 0.0) -> Plan:
@@ -116,14 +125,15 @@ class Rows:
         return Plan(self._reading, run_of, models, guess)
 
     def evaluate(
-        self,
-        applied: Applied,
-        layers: Sequence[Layer] = (),
-        surveys: bool = False,
-        guess: float = 0.0,
+        self, applied: Applied, layers: Sequence[Layer] = (), guess: float = 0.0
     ) -> Evaluation:
+        """The first look must take in every group of the batch, and also surveys the rows."""
+        surveys = not self.is_surveyed
         look = functools.partial(looks.evaluate, self.plan(applied, guess), layers, surveys)
-        return looks.merged(self.replay.run(look))
+        found = looks.merged(self.replay.run(look))
+        if surveys:
+            self._note_survey(applied.groups[applied.firsts()], found.survey)
+        return found
 
     def probe(self, applied: Applied) -> np.ndarray:
         """[models, PROBED]; see `duckreg.kernels.likelihood.probe`."""

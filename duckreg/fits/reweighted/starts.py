@@ -1,17 +1,18 @@
 """Where the Newton steps start: the model without terms, and guesses at a better one."""
 
 import numpy as np
+from scipy import special
 
-from duckreg.fits.families import Poisson
+from duckreg.columns.planning import OFFSET
+from duckreg.fits.families import Binomial, Poisson
 from duckreg.fits.reweighted import newton
 from duckreg.fits.reweighted.curvature import Curvature
+from duckreg.fits.reweighted.looks import Evaluation
 from duckreg.fits.reweighted.newton import Aim, Estimates
 from duckreg.fits.reweighted.problems import Problems
-from duckreg.fits.reweighted.rows import wrong_target
 from duckreg.fits.reweighted.steps import Steps
 from duckreg.fits.tables import NO_ROWS, OK, SEPARATED
-from duckreg.kernels import likelihood
-from duckreg.kernels.likelihood import DEVIANCE, VARIANCE
+from duckreg.kernels.likelihood import DEVIANCE, LEAST_OFFSET, MOST_OFFSET, VARIANCE
 
 # A sample has this many rows, and this many for each term, and is at most this share of all rows.
 _SAMPLE_ROWS, _SAMPLE_ROWS_PER_TERM, _SAMPLED = 40_000, 300, 0.15
@@ -21,9 +22,6 @@ _SAMPLE_AIM = Aim(error=1e-2, certified=False, rounds=12)
 _GUESSED = 0.1
 
 _MOST_ROUNDS = 100
-
-# A Newton step of the constant that is this short leaves only rounding.
-_LAST_STEP = 1e-7
 
 
 def _without_offsets(problems: Problems) -> Estimates:
@@ -38,48 +36,54 @@ def _without_offsets(problems: Problems) -> Estimates:
 
 
 def null_model(problems: Problems) -> Estimates:
-    """For whole groups. Its first look also checks the targets, and measures the rows."""
-    rows, groups, everything = problems.rows, problems.groups, np.arange(len(problems))
-    null = _without_offsets(problems)
-    rows.usual_offsets[groups] = 0.0
-    applied = problems.applied(everything, problems.factors(everything, null.models))
-    found = rows.evaluate(applied, surveys=True)
-    if (wrong := found.survey[:, likelihood.WRONG_TARGET]).any():
-        raise wrong_target(
-            rows.family, rows.designs.summary, f"the value {wrong[wrong != 0][0]:.15g}"
-        )
+    """For whole groups."""
+    rows, groups, design = problems.rows, problems.groups, problems.design
+    null, layout = _without_offsets(problems), design.terms.layout
+    plain = design.intercept and OFFSET not in layout.derived and not layout.by
+    if plain and isinstance(rows.family, Binomial) and null.failure[0] == OK:
+        share = problems.mean_target  # its entropy saves a look
+        null.deviance = 2 * design.weight * (special.entr(share) + special.entr(1 - share))
+        return null
+    found = _look(problems, null, np.arange(len(problems)))
+    null.deviance = found.totals[:, DEVIANCE].copy()
     least, most = (
-        np.where(problems.design.rows > 0, found.survey[:, end], 0.0)
-        for end in (likelihood.LEAST_OFFSET, likelihood.MOST_OFFSET)
+        np.where(design.rows > 0, found.survey[:, end], 0.0) for end in (LEAST_OFFSET, MOST_OFFSET)
     )
-    rows.ranges[groups] = found.survey[:, : -likelihood.SURVEYED]
-    null.deviance = found.totals[:, DEVIANCE]
-    if problems.design.intercept and (least.any() or most.any()):
+    if design.intercept and (least.any() or most.any()):
         rows.usual_offsets[groups] = usual = np.clip(0.0, least, most)
-        least, most = least - usual, most - usual
-        _fit_constant(problems, null, null.models[:, 0] - most, null.models[:, 0] - least)
+        least, most, level = least - usual, most - usual, null.models[:, 0]
+        _fit_constant(problems, null, level - most, level - least, None if usual.any() else found)
     rows.offset_spans[groups] = np.maximum(np.abs(least), np.abs(most))
     return null
 
 
-def _fit_constant(problems: Problems, null: Estimates, low: np.ndarray, high: np.ndarray) -> None:
-    """Newton's method, which halves the bracket where a step would leave it."""
-    rows, level, which = problems.rows, null.models[:, 0], np.flatnonzero(null.failure == OK)
-    level[:] = low if isinstance(rows.family, Poisson) else (low + high) / 2
+def _look(problems: Problems, null: Estimates, which: np.ndarray) -> Evaluation:
+    factors = problems.factors(which, null.models[which])
+    return problems.rows.evaluate(problems.applied(which, factors))
+
+
+def _fit_constant(
+    problems: Problems, null: Estimates, low: np.ndarray, high: np.ndarray, found: Evaluation | None
+) -> None:
+    """Newton's method, which halves the bracket where a step would leave it.
+
+    Anything `found` is of the models as they stand.
+    """
+    family, level, which = problems.rows.family, null.models[:, 0], np.arange(len(problems))
     for _ in range(_MOST_ROUNDS):
-        if not len(which):
-            break
-        found = rows.evaluate(problems.applied(which, problems.factors(which, null.models[which])))
-        pull, here = found.descent[:, 0], level[which]
+        found = found or _look(problems, null, which)
+        pull, here, deviance = found.descent[:, 0], level[which], found.totals[:, DEVIANCE]
         low[which], high[which] = np.where(pull > 0, (here, high[which]), (low[which], here))
         with np.errstate(all="ignore"):
-            step = rows.family.constant_step(pull / found.totals[:, VARIANCE])
-        last = (np.abs(step) <= _LAST_STEP) | (high[which] - low[which] <= _LAST_STEP**2)
-        step = np.where(last, np.clip(np.nan_to_num(step), -_LAST_STEP, _LAST_STEP), step)
-        inside = last | ((here + step >= low[which]) & (here + step <= high[which]))
+            step, fall, last = family.constant_step(pull, found.totals[:, VARIANCE])
+        last &= np.isfinite(deviance)
+        inside = last | ((here + step > low[which]) & (here + step < high[which]))
         level[which] = np.where(inside, here + step, (low[which] + high[which]) / 2)
-        null.deviance[which] = found.totals[:, DEVIANCE]
-        which = which[~last]
+        null.deviance[which] = np.maximum(deviance - np.where(last, fall, 0.0), 0.0)
+        going = ~last & (level[which] != here) & (null.failure[which] == OK)
+        if not going.any():
+            break
+        which, found = which[going], None
 
 
 def training_start(folds: Problems, whole_levels: np.ndarray) -> Estimates:
@@ -92,7 +96,7 @@ def training_start(folds: Problems, whole_levels: np.ndarray) -> Estimates:
 def guess(
     problems: Problems, curvature: Curvature, steps: Steps, start: Estimates
 ) -> np.ndarray | None:
-    """Models that are likely to be better than the null ones, and cost less than the steps saved."""
+    """Models that are likely to save more steps than they cost, and a rough Hessian for them."""
     design, which = problems.design, np.flatnonzero(start.failure == OK)
     if not len(which):
         return None
@@ -105,7 +109,7 @@ def guess(
         return None
     unjudged = Estimates.start(start.models, np.full(1, np.inf), start.failure)
     found = newton.minimise(sample, curvature, steps, unjudged, _SAMPLE_AIM)
-    curvature.known[:] = False
+    curvature.known[:] = curvature.rough[:] = found.failure == OK
     return found.models if found.failure[0] == OK else None
 
 
@@ -120,5 +124,5 @@ def _fit_logarithms(
     slope = curvature.slope(which, hint[which], seen.descent, seen.pearson)
     ends = steps.take(curvature, slope).coefficients
     hint[which] += curvature.whole_step(slope, ends - hint[which, 1:])
-    curvature.known[:] = False
+    curvature.rough[which] = True
     return hint
