@@ -22,6 +22,7 @@ class ConstantStep(NamedTuple):
 class Family(ABC):
     name: str
     code: int  # selects its loss, slope and curvature in the row kernel
+    perfect: float  # a held-out deviance under this share of the null model's needs no lowering
     sql_mean: str  # DuckDB's form of `mean`, with {} for the score
 
     @abstractmethod
@@ -53,7 +54,7 @@ class Family(ABC):
 class Binomial(Family):
     name, wanted = "binomial", "true or false, 0 or 1, or text with two levels"
     sql_mean = "(1 / (1 + exp(- {})))"
-    code = likelihood.BINOMIAL
+    code, perfect = likelihood.BINOMIAL, 1e-6
 
     def mean(self, score: np.ndarray) -> np.ndarray:
         return special.expit(score)
@@ -74,7 +75,7 @@ class Binomial(Family):
 class Poisson(Family):
     name, wanted = "poisson", "at least 0"
     sql_mean = "exp({})"
-    code = likelihood.POISSON
+    code, perfect = likelihood.POISSON, 1e-14
 
     def mean(self, score: np.ndarray) -> np.ndarray:
         with np.errstate(over="ignore"):

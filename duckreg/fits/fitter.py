@@ -26,6 +26,8 @@ class HeldOut(NamedTuple):
 class Fitter:
     """For least squares. Other losses override the methods."""
 
+    perfect = 1e-28  # an error under this share of the target's variance is only rounding
+
     def __init__(self, designs: Designs, request: Request) -> None:
         self.designs, self.request = designs, request
 

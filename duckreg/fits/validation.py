@@ -10,9 +10,8 @@ from duckreg.fits.tables import NOT_CONVERGED, OK, SEPARATED, TOO_FEW_ROWS, rati
 from duckreg.request.options import Options
 from duckreg.request.penalties import StatedPenalty
 
-# The error has stopped falling when a step gains less than this share of it, or when it is down
-# to the rounding of the target's variance.
-_FLAT, _ROUNDING = 1e-7, 1e-28
+# The error has stopped falling when a step gains less than this share of it.
+_FLAT = 1e-7
 
 # The search also goes on until the term on the smallest scale could enter at this correlation with
 # what is still unexplained, and to this share of any penalty that hides something significant.
@@ -85,7 +84,7 @@ def searched_curve(fitter: Fitter, groups: np.ndarray, whole: Estimator) -> Curv
     step = penalties[:, -1] / penalties[:, -2] if count > 1 else np.full(len(groups), 0.5)
     decade = np.ceil(np.log(0.1) / np.log(step))
     design, going = whole.design, failure == OK
-    rounding = _ROUNDING * ratio(design.spread[:, -1], design.weight)
+    rounding = fitter.perfect * ratio(design.spread[:, -1], design.weight)
     past_spectrum = whole.stated.l1_ratio == 0 and count > 1  # where ridge's grid ends
     hiding = np.inf if past_spectrum else _UNHIDDEN * whole.hiding_penalty()
     end, before, last = penalties[:, -1], mse[:, -2] if count > 1 else np.inf, mse[:, -1]

@@ -444,33 +444,39 @@ def probe(
     out: np.ndarray,
     work: np.ndarray,
 ) -> None:
-    """What a move by each of the `models` does to the scores of its rows.
+    """Models come in threes: a model, a step from it, and a direction. `out` has a row per three.
 
-    CHANGE is the size of a row's move. GAIN is that of a move which, however far it went on, would
-    lower the row's deviance. HARM is that of any other, as a share of the parts that make it up.
+    CHANGE is how far the step moves a row's score; as a share of it, where the variance is nil.
+    GAIN is how far the direction does, if however far it went on, the row's deviance would fall.
+    HARM is any other move by it, as a share of the parts that make that up.
     """
     block, lines, slots = open_block(rows), _open_lines(work), models.factors.shape[1]
+    scores, steps, moves = lines.scores, at(lines.scores, STRIDE), at(lines.scores, 2 * STRIDE)
     for run in range(len(starts) - 1):
         shift = at(pointer(models.shifts), run * block.width)
         for start in range(starts[run], starts[run + 1], ROWS):
             count = min(ROWS, starts[run + 1] - start)
             _, sparse = pack(block, start, count, shift, block.unused_faults)
             _read_outcomes(block, start, count, outcomes, models.usual_offsets[run], lines)
-            for m in range(models.first[run], models.first[run + 1]):
+            for m in range(models.first[run], models.first[run + 1], 3):
                 factors, parts = at(pointer(models.factors), m * slots), lines.weights
-                _score_one(block, count, factors, lines.scores)
-                if sparse:
-                    _score_slots(block, count, factors, lines.scores)
-                _size_of_parts(block, count, sparse, factors, parts)
-                change, gain, harm = out[m, CHANGE], out[m, GAIN], out[m, HARM]
-                first_held, last_held = models.held_out[m, 0], models.held_out[m, 1]
+                for k in range(3):
+                    _score_one(block, count, at(factors, k * slots), at(scores, k * STRIDE))
+                    if sparse:
+                        _score_slots(block, count, at(factors, k * slots), at(scores, k * STRIDE))
+                _size_of_parts(block, count, sparse, at(factors, 2 * slots), parts)
+                own = at(pointer(out), m // 3 * PROBED)
+                change, gain, harm = own[CHANGE], own[GAIN], own[HARM]
                 for i in range(count):
-                    move, size = lines.scores[i], abs(lines.scores[i]) * lines.unweigh[i]
-                    if size > 0 and not first_held <= lines.fold[i] <= last_held:
-                        change = max(change, size)
-                        rises = move > 0 and outcomes.family == BINOMIAL
-                        if rises if lines.target[i] > 0 else move < 0:
-                            gain = max(gain, size)
-                        else:
-                            harm = max(harm, abs(move) / parts[i])
-                out[m, CHANGE], out[m, GAIN], out[m, HARM] = change, gain, harm
+                    if models.held_out[m, 0] <= lines.fold[i] <= models.held_out[m, 1]:
+                        continue
+                    unweigh, move = lines.unweigh[i], moves[i]
+                    score = abs(scores[i] * unweigh + lines.offset[i])
+                    scale = score if score > -_LEAST_SCORE else 1.0
+                    change = max(change, abs(steps[i]) * unweigh / scale)
+                    rises = move > 0 and outcomes.family == BINOMIAL
+                    if rises if lines.target[i] > 0 else move < 0:
+                        gain = max(gain, abs(move) * unweigh)
+                    elif move != 0:
+                        harm = max(harm, abs(move) / parts[i])
+                own[CHANGE], own[GAIN], own[HARM] = change, gain, harm

@@ -122,6 +122,11 @@ class Curvature:
         diagonal = self.matrix.diagonal(dim1=1, dim2=2)[:, :-1].cpu().numpy()[which]
         return (np.abs(diagonal) * steps[:, 1:] ** 2).sum(1)
 
+    def typical_parts(self, which: np.ndarray, models: np.ndarray) -> np.ndarray:
+        """[n]: the size of what adds up to a score that has weight, which sets its rounding."""
+        spread = np.sqrt(self.rounding(which, models) / self.weight[which])
+        return 1 + np.abs(models[:, 0]) + np.abs(models[:, 1:] * self.means[which]).sum(1) + spread
+
     def slope(
         self, which: np.ndarray, models: np.ndarray, descent: np.ndarray, pearson: np.ndarray
     ) -> Slope:

@@ -42,6 +42,7 @@ class ReweightedFitter(Fitter):
         replay.remember()
         self._designs = designs
         self.rows = Rows(designs, replay, FAMILIES[request.options.family])
+        self.perfect = self.rows.family.perfect
         self._separated: list[tuple[Problems, np.ndarray]] = []  # with their directions
 
     def _require_room(self, count: int) -> None:
@@ -103,6 +104,7 @@ class ReweightedFitter(Fitter):
     def complete(self, design: Design, fit: Fit) -> None:
         fit.intercepts = self.problems.intercepts(models_of(fit))
         del fit.by_model[CONSTANT]
+        fit.rss = np.where(fit.coefficients.any(2), fit.rss, self.null.deviance[:, None])
         fit.texts = {"family": self.rows.family.name, "event": self.rows.event}
         excused = self.request.has_default_grid and (fit.failure == OK).any()
         if not self._designs.layout.by and not excused:

@@ -14,6 +14,7 @@ from duckreg.fits.reweighted.curvature import Curvature
 from duckreg.fits.reweighted.estimator import as_fit
 from duckreg.fits.reweighted.fitter import ReweightedFitter
 from duckreg.fits.reweighted.newton import Aim, Estimates
+from duckreg.fits.reweighted.problems import Problems
 from duckreg.fits.reweighted.steps import FreeSteps
 from duckreg.fits.sandwich import SecondLook
 from duckreg.fits.tables import OK, Fit
@@ -46,15 +47,15 @@ class _WorkingDesigns(TallDesigns):
         return terms
 
 
-def _working_design(design: Design, curvature: Curvature, found: Estimates) -> Design:
+def _working_design(problems: Problems, curvature: Curvature, found: Estimates) -> Design:
     """The least-squares problem whose target is the working residuals."""
-    which = np.arange(len(design.rows))
+    design, which = problems.design, np.arange(len(problems))
     nowhere = np.zeros((len(which), curvature.slots))
     pearson = np.where(found.failure == OK, found.pearson, 0.0)
     loss = curvature.quadratic(
         curvature.slope(which, np.zeros_like(found.models), nowhere, pearson)
     )
-    mean = design.mean + np.pad(curvature.means, ((0, 0), (0, 1)))
+    mean = np.pad(problems.shifts + curvature.means, ((0, 0), (0, 1)))
     return replace(design, loss=loss, weight=curvature.weight, mean=mean)
 
 
@@ -95,7 +96,7 @@ def unpenalised(fitter: ReweightedFitter) -> pl.DataFrame:
         fit.term_status = prior.fit.term_status
         fitter.note_separation(problems, found.direction)
         fitter.complete(design, fit)
-        working = _working_design(design, curvature, found)
+        working = _working_design(problems, curvature, found)
         solved = LeastSquares(fit, steps.factor, prior.rank)
         meat = _meat(fitter, curvature, working, solved, found) if request.robust else None
         add_tests(working, solved, meat, options, None)

@@ -221,8 +221,8 @@ def evaluate(
 
 
 def probe(plan: Plan, chunks: Iterable[Chunk], runtime: Runtime) -> np.ndarray:
-    """[models, PROBED]"""
-    found = np.zeros((runtime.threads, len(plan.models.factors), likelihood.PROBED))
+    """[models / 3, PROBED]"""
+    found = np.zeros((runtime.threads, len(plan.models.factors) // 3, likelihood.PROBED))
 
     def taker(own: np.ndarray) -> Callable[[Piece], None]:
         return lambda piece: plan.apply(likelihood.probe, piece, own)

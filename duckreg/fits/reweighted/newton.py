@@ -144,7 +144,8 @@ class _Search:
         seen = problems.look(which, trial, own, shared)
         objective = seen.deviance / 2 + self._steps.penalty(which, trial[:, 1:])
         before = found.deviance[which] / 2 + self._steps.penalty(which, found.models[which, 1:])
-        noise = 64 * EPSILON * self._curvature.weight[which] * self._reach(which, trial)
+        parts = self._curvature.typical_parts(which, found.models[which])
+        noise = 64 * EPSILON * self._curvature.weight[which] * parts
         kept = np.isfinite(objective) & (objective <= before * (1 + 1e-10) + noise)
         kept &= np.isfinite(seen.descent).all(1)
         if not kept.all():
@@ -186,7 +187,7 @@ class _Search:
         stalled = exact & self._last_exact[which] & (size >= last / 2)
         self._taken[which] += 1
         self._last_step[which], self._last_exact[which] = size, exact
-        reach = self._reach(which, slope.models)
+        parts = curvature.typical_parts(which, slope.models)
         rounding = ROUNDING * curvature.rounding(which, whole)
         quiet = length.squares <= _JITTER**2 * curvature.weight[which] + rounding
         late = self._taken[which] >= _PATIENCE
@@ -196,31 +197,34 @@ class _Search:
         change = length.most.copy()
         if doubtful.any():
             change[doubtful] = self._probe(which[doubtful], whole[doubtful])
-        jitters = stalled & (change <= _JITTER + 100 * EPSILON * reach)
+        jitters = stalled & (change <= _JITTER + 100 * EPSILON * parts)
         done = (accurate | jitters) & (change <= _SHORT) & step.solved
         gain = np.abs(step.gain + slope.constant**2 / curvature.weight[which] / 2) + rounding
         if aim.certified:
             sound = curvature.own[which] & (drift.most <= _SHORT)
-            done &= sound & (gain <= self._allowed_gain(which, step, reach))
+            done &= sound & (gain <= self._allowed_gain(which, step, parts))
         done &= self._going[which]
         self._finish(slope, whole, length, _GAP_FACTOR * (gain + step.gap), done)
         hopeless = ~step.solved & (late & (accurate | stalled))
-        self._give_up(which[self._going[which] & (hopeless | ~np.isfinite(size))])
+        self._give_up(which[self._going[which] & (hopeless | ~np.isfinite(whole).all(1))])
         self._wary[which] |= (~renewed & (shrunk > _SLOW)) | (late & ~curvature.own[which])
         self._plan(which, size * rate, np.where(renewed, 0.0, shrunk))
 
-    def _allowed_gain(self, which: np.ndarray, step: Step, reach: np.ndarray) -> np.ndarray:
+    def _allowed_gain(self, which: np.ndarray, step: Step, parts: np.ndarray) -> np.ndarray:
         penalty = self._steps.penalty(which, step.coefficients)
-        placed = self._curvature.weight[which] * (64 * EPSILON * reach) ** 2
+        placed = self._curvature.weight[which] * (64 * EPSILON * parts) ** 2
         deviance = EPSILON * np.abs(self.found.deviance[which])
         return TOLERANCE / 10 * penalty + 4 * step.gap + deviance + placed
 
     def _probe(self, which: np.ndarray, steps: np.ndarray) -> np.ndarray:
         """Look for separation, and return the most that each step moves a score."""
-        free = np.tile(np.r_[True, self._steps.free], (len(which), 1))
+        models, free = (
+            self.found.models[which],
+            np.tile(np.r_[True, self._steps.free], (len(which), 1)),
+        )
         if self._steps.signed:  # a term that is heading for zero will be stopped there
             free[:, 1:] &= (steps * self._trial[which])[:, 1:] > 0
-        change, harm, direction = separation.probe(self._problems, which, steps, free)
+        change, harm, direction = separation.probe(self._problems, which, models, steps, free)
         closer = harm < self._least_harm[which]
         self._least_harm[which[closer]] = harm[closer]
         self.found.direction[which[closer]] = direction[closer]

@@ -1,7 +1,8 @@
 """A batch of training sets, and what a look at their rows says about a model for each.
 
-A model is a vector of 1 + P: its score at the terms' means, then their coefficients. Without an
-intercept the first is 0, and terms are not centred.
+A model is a vector of 1 + P: its score at the terms' shifts, then their coefficients. Those are
+values from the data, which an outlier does not move as it does a mean. Without an intercept the
+first is 0, and terms are not shifted.
 """
 
 import copy
@@ -62,10 +63,16 @@ class Problems:
         self.origin, self.cell_fills = terms.origin(design.intercept), terms.cell_fills
         varies = (design.spread > 0) | (not design.intercept)
         self.origin.units[:] *= varies
+        self.shifts = np.zeros(design.present.shape)
         # [B, 1 + P, slots]: takes a model to a factor for each slot.
         self.to_slots = np.roll(terms.slot_map(design.intercept) * varies[:, :, None], 1, 1)
         self.to_slots[:, 0] = 0.0
-        self.to_slots[:, 0, 0] = design.intercept
+        if design.intercept:
+            self.to_slots[:, :, 0], self.origin.moves[:] = 0.0, 0.0
+            self.to_slots[:, 0, 0] = 1.0
+            self.shifts = (design.terms.by_slot(rows.shifts[groups], 0.0) * self.origin.units)[
+                :, :-1
+            ]
         self.mean_target = design.mean[:, -1]
         if rows.event is not None:
             events = sums.cells.high[cells, packed_size(rows.event_slot)]
@@ -105,8 +112,8 @@ class Problems:
 
     def intercepts(self, models: np.ndarray) -> np.ndarray:
         """[B, K], from models [B, K, 1 + P]."""
-        at_means = models[:, :, 0] - self.rows.usual_offsets[self.groups, None]
-        return at_means - (models[:, :, 1:] @ self.design.mean[:, :-1, None])[:, :, 0]
+        at_shifts = models[:, :, 0] - self.rows.usual_offsets[self.groups, None]
+        return at_shifts - (models[:, :, 1:] @ self.shifts[:, :, None])[:, :, 0]
 
     def look(
         self,

@@ -136,7 +136,7 @@ class Rows:
         return found
 
     def probe(self, applied: Applied) -> np.ndarray:
-        """[models, PROBED]; see `duckreg.kernels.likelihood.probe`."""
+        """[models / 3, PROBED]; see `duckreg.kernels.likelihood.probe`."""
         return np.max(self.replay.run(functools.partial(looks.probe, self.plan(applied))), 0)
 
     def as_least_squares(self, applied: Applied) -> Replay:

@@ -30,17 +30,18 @@ class Probed(NamedTuple):
     direction: np.ndarray  # [n, 1 + P]
 
 
-def probe(problems: Problems, which: np.ndarray, steps: np.ndarray, free: np.ndarray) -> Probed:
+def probe(
+    problems: Problems, which: np.ndarray, models: np.ndarray, steps: np.ndarray, free: np.ndarray
+) -> Probed:
     """`free` [n, 1 + P] marks what could grow without end."""
     direction = steps * free
-    factors = problems.factors(which, direction)
-    parts = problems.parts(which, factors)
-    factors *= parts > _SETTLING * parts.max(1, keepdims=True)
-    both = np.stack([problems.factors(which, steps), factors], 1).reshape(2 * len(which), -1)
-    found = problems.rows.probe(problems.applied(which.repeat(2), both))
-    gain, harm = found[1::2, GAIN], found[1::2, HARM]
+    threes = np.stack([problems.factors(which, own) for own in (models, steps, direction)], 1)
+    parts = problems.parts(which, threes[:, 2])
+    threes[:, 2] *= parts > _SETTLING * parts.max(1, keepdims=True)
+    applied = problems.applied(which.repeat(3), threes.reshape(3 * len(which), -1))
+    change, gain, harm = problems.rows.probe(applied)[:, [CHANGE, GAIN, HARM]].T
     clear = gain > problems.reach(parts) * np.maximum(_CLEARLY * harm, _ROUNDING)
-    return Probed(found[::2, CHANGE], np.where(clear, harm, np.inf), direction)
+    return Probed(change, np.where(clear, harm, np.inf), direction)
 
 
 def terms_at_fault(problems: Problems, problem: int, direction: np.ndarray) -> list[str]:

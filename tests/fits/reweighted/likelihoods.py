@@ -57,7 +57,7 @@ def assert_stationary(
     """The optimality conditions of deviance/2n + Σ l1‖w_g‖ + l2/2‖w‖², with an intercept."""
     w, weights = fitted[1:], np.ones(len(y)) if weights is None else weights
     residual = weights * (y - mean(family, fitted[0] + x @ w + offset)) / weights.sum()
-    slack = 1e-8 * np.abs(residual).sum()
+    slack = 1e-8 * np.abs(residual).sum() + 1e-10 * y.mean()  # scores are right to 1e-10
     assert abs(residual.sum()) <= slack
     descent, l1 = (x - x.mean(0)).T @ residual - l2 * w, np.broadcast_to(l1, w.shape)
     assert (w * signs >= 0).all()

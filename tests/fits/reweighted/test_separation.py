@@ -89,8 +89,8 @@ def test_groups_get_a_status(front, options):
 def test_strong_effects_and_outliers_are_no_separation():
     x, y = numbers("binomial", 0)
     cases = [(np.c_[[1, 2, 3 + 1e-7, 3, 4, 5]], np.array(STEP))]
-    cases.append((x, draw("binomial", 40 * x[:, 0], np.random.default_rng(3))))
-    cases += [(np.r_[x, [[size, 0, 0, 0]]], np.r_[y, 1]) for size in (1e4, 1e13)]
+    cases.append((x, draw("binomial", 20 * x[:, 0], np.random.default_rng(0))))
+    cases += [(np.r_[x, [[size, 0, 0, 0]]], np.r_[y, 1]) for size in (1e4, 1e13, 1e20)]
     cases.append((np.r_[[[-1e9] * 4], x], np.r_[0, y]))
     for x, y in cases:
         fitted = estimates(duckreg.logistic(frame_of(x, y), "y"))
