@@ -21,7 +21,7 @@ _EXP = tuple(1 / math.factorial(k) for k in range(13, -1, -1))
 _ATANH = tuple(2 / k for k in range(21, 0, -2))
 
 
-@intrinsic
+@intrinsic  # type: ignore[untyped-decorator]
 def over(_: Any, a: Any, b: Any) -> Any:
     """a / b"""
 
@@ -31,7 +31,7 @@ def over(_: Any, a: Any, b: Any) -> Any:
     return vector(vector, vector), build
 
 
-@intrinsic
+@intrinsic  # type: ignore[untyped-decorator]
 def if_above(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
     """In each lane, `then` if a > b."""
 
@@ -41,7 +41,7 @@ def if_above(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
     return vector(vector, vector, vector, vector), build
 
 
-@intrinsic
+@intrinsic  # type: ignore[untyped-decorator]
 def _power_of_two(_: Any, rounded: Any) -> Any:
     """2^k, from k + _ROUNDER."""
 

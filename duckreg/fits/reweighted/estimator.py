@@ -27,7 +27,7 @@ def as_fit(found: list[Estimates]) -> Fit:
         np.stack([getattr(each, name) for each in found], 1)
         for name in ("models", "deviance", "failure", "gap")
     )
-    gap = np.where(failure == OK, gap, np.nan)
+    deviance, gap = np.maximum(deviance, 0.0), np.where(failure == OK, gap, np.nan)
     return Fit(
         models[:, :, 1:], deviance, failure, by_model={"dual_gap": gap, CONSTANT: models[:, :, 0]}
     )

@@ -126,8 +126,9 @@ class ReweightedFitter(Fitter):
             raise separation.refusal(family, names, penalised, in_fold)
         if (failure == NOT_CONVERGED).any():
             raise DuckregError(
-                f"The {family} fit did not converge: its features are too collinear, or a feature "
-                "or the offset has extreme values. Use a larger penalty, or remove the cause."
+                f"The {family} fit did not converge: the rows are all but separated, the features "
+                "are too collinear, or a feature or the offset has extreme values. Use a penalty, "
+                "or a larger one."
             )
         if (failure == TOO_FEW_ROWS).any() and not request.validates:
             raise DuckregError(

@@ -89,10 +89,11 @@ class Plan:
             groups=groups,
             folds=folds,
         )
+        run_ids = None
         if self.run_of.shape[1] > 1:
             run_ids = self.run_of[part.group_ids(), folds]
-        else:
-            run_ids = None if groups is None else self.run_of[:, 0].take(groups)
+        elif groups is not None:
+            run_ids = self.run_of[:, 0].take(groups)
         outcomes = Outcomes(reading.family, views, reading.divisor, self.guess)
         return Piece(part, outcomes, run_ids, own)
 

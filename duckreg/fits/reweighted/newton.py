@@ -86,6 +86,7 @@ class _Search:
         self._trial = start.models.copy()
         self._renews = ~curvature.known
         self._wary = np.zeros(count, bool)  # it gets its own new Hessian in every round
+        self._intact = np.ones(count, bool)
         self._taken = np.zeros(count, np.int64)
         self._last_step = np.full(count, np.inf)
         self._last_exact = np.zeros(count, bool)  # whether that step had the Hessian of its start
@@ -148,13 +149,17 @@ class _Search:
         noise = 64 * EPSILON * self._curvature.weight[which] * parts
         kept = np.isfinite(objective) & (objective <= before * (1 + 1e-10) + noise)
         kept &= np.isfinite(seen.descent).all(1)
+        self._curvature.renew(which, seen, kept, own & (not problems.is_sample))
+        # A step may also go so far that too few rows keep a weight to find the way on.
+        intact = kept.copy()
+        intact[kept] = self._steps.intact(self._curvature, which[kept])
+        kept &= intact | ~self._intact[which] | (trial == found.models[which]).all(1)
         if not kept.all():
-            self._shorten(which[~kept], objective[~kept] > 2 * before[~kept])
+            self._shorten(which[~kept], ~(objective <= 2 * before)[~kept])
         if kept.any():
-            self._curvature.renew(which, seen, kept, own & (not problems.is_sample))
             which, trial, pearson = which[kept], trial[kept], seen.pearson[kept]
             found.models[which], found.deviance[which] = trial, seen.deviance[kept]
-            found.pearson[which] = pearson
+            found.pearson[which], self._intact[which] = pearson, intact[kept]
             slope = self._curvature.slope(which, trial, seen.descent[kept], pearson)
             self._advance(slope, own[kept], (own | shared)[kept])
 
@@ -197,15 +202,16 @@ class _Search:
         change = length.most.copy()
         if doubtful.any():
             change[doubtful] = self._probe(which[doubtful], whole[doubtful])
+        solved = step.solved & self._intact[which]
         jitters = stalled & (change <= _JITTER + 100 * EPSILON * parts)
-        done = (accurate | jitters) & (change <= _SHORT) & step.solved
+        done = (accurate | jitters) & (change <= _SHORT) & solved
         gain = np.abs(step.gain + slope.constant**2 / curvature.weight[which] / 2) + rounding
         if aim.certified:
             sound = curvature.own[which] & (drift.most <= _SHORT)
             done &= sound & (gain <= self._allowed_gain(which, step, parts))
         done &= self._going[which]
         self._finish(slope, whole, length, _GAP_FACTOR * (gain + step.gap), done)
-        hopeless = ~step.solved & (late & (accurate | stalled))
+        hopeless = ~solved & (late & (accurate | stalled))
         self._give_up(which[self._going[which] & (hopeless | ~np.isfinite(whole).all(1))])
         self._wary[which] |= (~renewed & (shrunk > _SLOW)) | (late & ~curvature.own[which])
         self._plan(which, size * rate, np.where(renewed, 0.0, shrunk))

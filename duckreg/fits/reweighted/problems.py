@@ -141,11 +141,14 @@ class Problems:
             common, starts, owner, sizes = np.unique(run[sharing], True, True, True)
             mean_factors = np.add.reduceat(applied.factors[sharing], starts) / sizes[:, None]
             anchors.append((np.add.reduceat(models[sharing], starts) / sizes[:, None])[owner])
-            more = applied.groups[sharing[starts]], mean_factors, NO_FOLD, len(layers)
+            before = sharing[starts]  # each mean model goes in front of its group's folds
             applied = Applied(
-                *(np.insert(a, sharing[starts], b, 0) for a, b in zip(applied, more, strict=False))
+                np.insert(applied.groups, before, applied.groups[before]),
+                np.insert(applied.factors, before, mean_factors, 0),
+                np.insert(applied.held_out, before, NO_FOLD, 0),
+                np.insert(layer_of, before, len(layers)),
             )
-            back += np.searchsorted(sharing[starts], back, "right")
+            back += np.searchsorted(before, back, "right")
             layers.append(Layer(common, len(self.rows.fold_ranks)))
         found = self.rows.evaluate(applied, layers, guess=guess)
         pairs = [sums.cells[:2] for sums in found.sums]

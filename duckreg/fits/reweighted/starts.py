@@ -121,6 +121,7 @@ def _fit_logarithms(
     added = _GUESSED * np.clip(problems.mean_target[which].min(), 1e-100, 1.0)
     seen = problems.look(which, hint[which], every, ~every, guess=float(added))
     curvature.renew(which, seen, every, ~every)
+    steps.intact(curvature, which)
     slope = curvature.slope(which, hint[which], seen.descent, seen.pearson)
     ends = steps.take(curvature, slope).coefficients
     hint[which] += curvature.whole_step(slope, ends - hint[which, 1:])

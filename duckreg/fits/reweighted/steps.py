@@ -15,6 +15,7 @@ from duckreg.problems.design import Design
 from duckreg.solvers.active_set import objective_change
 from duckreg.solvers.least_squares import Triangle, triangle
 from duckreg.solvers.linalg import solve_factored
+from duckreg.solvers.loss import Gram
 from duckreg.solvers.penalty import Penalty
 
 
@@ -26,8 +27,32 @@ class Step(NamedTuple):
 
 
 class Steps(ABC):
-    free: np.ndarray  # [P]: the terms that no penalty holds back
     signed = False  # whether some terms must keep a sign
+
+    def __init__(self, free: np.ndarray, factor: Triangle | None) -> None:
+        """`free` [P] marks the terms that no penalty holds back.
+
+        `factor` is theirs, if any, under the source's weights, which decide what is aliased.
+        """
+        self.free, self._prior = free, factor
+        if factor is not None:
+            self.factor = Triangle(*(part.clone() for part in factor))  # of the latest Hessian
+            self._editions = np.zeros(len(factor.rss), np.int64)
+
+    def intact(self, curvature: Curvature, which: np.ndarray) -> np.ndarray:
+        """[n]: whether the working weights still tell the free terms apart. It precedes `take`."""
+        if self._prior is None:
+            return np.ones(len(which), bool)
+        used = self._prior.estimated
+        if len(renewed := which[self._editions[which] != curvature.edition[which]]):
+            self._editions[renewed], places = curvature.edition[renewed], curvature.tensor(renewed)
+            found = triangle(curvature.hessian(renewed).literal(), used[places])
+            if len(renewed) == len(used):
+                self.factor = found
+            else:
+                for whole, part in zip(self.factor, found, strict=True):
+                    whole[places] = part
+        return np.asarray((self.factor.estimated == used).all(1).cpu().numpy()[which])
 
     @abstractmethod
     def penalty(self, which: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
@@ -38,31 +63,22 @@ class Steps(ABC):
 
 
 class FreeSteps(Steps):
-    """Without a penalty, a step takes a factor of the Hessian, which is kept as long as that is."""
+    """Without a penalty, a step needs only the Hessian's factor."""
 
     def __init__(self, factor: Triangle) -> None:
-        """`factor` is that of the source's own weights, which decide what is aliased."""
-        self._used = factor.estimated
-        self.factor = Triangle(*(part.clone() for part in factor))
-        self.free = np.ones(self._used.shape[1], bool)
-        self._editions = np.zeros(len(self._used), np.int64)
+        super().__init__(np.ones(factor.estimated.shape[1], bool), factor)
 
     def penalty(self, which: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
         return np.zeros(len(which))
 
     def take(self, curvature: Curvature, slope: Slope) -> Step:
-        which = slope.which
-        if len(renewed := which[self._editions[which] != curvature.edition[which]]):
-            self._editions[renewed], places = curvature.edition[renewed], curvature.tensor(renewed)
-            found = triangle(curvature.hessian(renewed).literal(), self._used[places])
-            for whole, part in zip(self.factor, found, strict=True):
-                whole[places] = part
-        places = slice(None) if len(which) == len(self._used) else curvature.tensor(which)
-        estimated, pulls = self.factor.estimated[places], curvature.tensor(slope.terms)
-        moves = solve_factored(self.factor.lower[places], pulls * estimated).cpu().numpy()
-        intact = (estimated == self._used[places]).all(1).cpu().numpy()
+        count, lower, estimated = len(slope.which), self.factor.lower, self.factor.estimated
+        if count < len(lower):
+            places = curvature.tensor(slope.which)
+            lower, estimated = lower[places], estimated[places]
+        moves = solve_factored(lower, curvature.tensor(slope.terms) * estimated).cpu().numpy()
         gain = (moves * slope.terms).sum(1) / 2
-        return Step(slope.models[:, 1:] + moves, gain, np.zeros(len(which)), intact)
+        return Step(slope.models[:, 1:] + moves, gain, np.zeros(count), np.ones(count, bool))
 
 
 class PenalisedSteps(Steps):
@@ -79,8 +95,14 @@ class PenalisedSteps(Steps):
 
         `penalty` [B, P] applies to the coefficients times `scale`.
         """
+        assert isinstance(design.loss, Gram)
+        used = design.present & free & ~design.terms.references(design.present, design.intercept)
+        factor = (
+            triangle(design.loss, torch.from_numpy(used).to(scale.device)) if used.any() else None
+        )
+        super().__init__(free, factor)
         self._design, self._solve, self._penalty, self._scale = design, solve, penalty, scale
-        self.free, self.signed = free, signed
+        self.signed = signed
         self.term_status: np.ndarray | None = None
 
     def _scaled(self, which: np.ndarray) -> tuple[Penalty, torch.Tensor]:

@@ -200,9 +200,10 @@ def test_the_search_reaches_a_small_column_beside_a_large_one():
 )
 def test_groups_are_fitted_as_if_alone(function, options):
     frame = table("poisson").with_columns(y=pl.col("y") * (pl.col("g") > 0))
-    fit = lambda rows, **by: getattr(duckreg, function)(
-        rows, FORMULA, family="poisson", **options, **by
-    )
+
+    def fit(rows, **by):
+        return getattr(duckreg, function)(rows, FORMULA, family="poisson", **options, **by)
+
     together = fit(frame, by="g")
     assert set(together.filter(g=0)["status"]) == {"separated"}
     for key in (1, 2):

@@ -36,7 +36,7 @@ def test_a_combination_is_named():
     x, y = numbers("binomial", 0)
     x = np.round(x)
     y = np.where(x[:, 1] == x[:, 3], y, x[:, 1] > x[:, 3])
-    with pytest.raises(duckreg.DuckregError, match="by 'x[13]', 'x[13]', so"):
+    with pytest.raises(duckreg.DuckregError, match=r"by 'x[13]', 'x[13]', so"):
         duckreg.logistic(frame_of(x + 1e9, y), "y")
 
 
@@ -63,7 +63,7 @@ def test_a_fold_that_takes_every_event_is_named():
 )
 def test_terms_without_a_penalty_can_separate(function, penalty):
     frame = table("poisson").with_columns(y=pl.col("y") * (pl.col("c") != "n"))
-    with pytest.raises(duckreg.DuckregError, match="by 'c=n',.*a penalty above 0"):
+    with pytest.raises(duckreg.DuckregError, match=r"by 'c=n',.*a penalty above 0"):
         getattr(duckreg, function)(
             frame, "y ~ x0 + c", *penalty, family="poisson", penalty_factors={"c": 0}
         )

@@ -161,7 +161,7 @@ def test_wrong_targets_are_refused(front, function, y, message):
 
 def test_too_few_rows_and_moments_are_refused():
     frame = frame_of(np.eye(2), [0.0, 1.0])
-    with pytest.raises(duckreg.DuckregError, match="2 are too few.*family 'binomial'"):
+    with pytest.raises(duckreg.DuckregError, match=r"2 are too few.*family 'binomial'"):
         duckreg.logistic(frame, "y")
     moments = duckreg.moments(frame, "y")
     with pytest.raises(duckreg.DuckregError, match="poisson model needs the rows"):
