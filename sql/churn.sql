@@ -25,7 +25,7 @@ FROM lasso_cv(earlier, 'churned ~ plan * (price + tickets)', family := 'binomial
               standardize := true, fold_column := 'cohort', split := 'forward', n_penalties := 30);
 
 WITH later AS (FROM customers WHERE cohort = 2025)
-FROM linear_score(later, 'churned', churn_model, family := 'binomial');
+FROM linear_score(later, 'churned', churn_model);
 
 SELECT id, plan, price, tickets, prediction AS risk
 FROM linear_predict(customers, churn_model)

@@ -25,6 +25,12 @@ _MOST_ROUNDS = 200
 # step lowers the objective, and its dual point has at most _GAP_FACTOR times the quadratic's gap.
 _SHORT, _GAP_FACTOR = 0.3, 3.0
 
+# No step moves a typical score by more than a radius, which grows each time that it binds.
+_FIRST_RADIUS, _GROWTH = 5.0, 3.0
+
+# Few rows move by more than this many times the root mean square.
+_SPREADS = 8
+
 # An old Hessian is kept if this many looks will do, which depends on what a new one costs.
 _OLD_LOOKS, _OLD_LOOKS_IF_NARROW, _OLD_LOOKS_WITH_LEVELS = 3, 1, 7
 _NARROW = 32
@@ -32,7 +38,8 @@ _NARROW = 32
 # None is tried again once a step with one is this share of the last.
 _SLOW = 0.25
 
-# Folds sum their own Hessians after this many steps, and separation is looked for.
+# After this many steps, folds sum their own Hessians and separation is looked for. A search also
+# retreats this many times from weights that have vanished.
 _PATIENCE = 6
 
 # Steps that have stopped shrinking are rounding if they move no score by more than this.
@@ -86,8 +93,9 @@ class _Search:
         self._trial = start.models.copy()
         self._renews = ~curvature.known
         self._wary = np.zeros(count, bool)  # it gets its own new Hessian in every round
+        self._radius = np.full(count, _FIRST_RADIUS)
         self._intact = np.ones(count, bool)
-        self._taken = np.zeros(count, np.int64)
+        self._taken, self._retreats = np.zeros((2, count), np.int64)
         self._last_step = np.full(count, np.inf)
         self._last_exact = np.zeros(count, bool)  # whether that step had the Hessian of its start
         self._least_harm = np.full(count, np.inf)
@@ -153,7 +161,9 @@ class _Search:
         # A step may also go so far that too few rows keep a weight to find the way on.
         intact = kept.copy()
         intact[kept] = self._steps.intact(self._curvature, which[kept])
-        kept &= intact | ~self._intact[which] | (trial == found.models[which]).all(1)
+        too_far = kept & ~intact & self._intact[which] & (trial != found.models[which]).any(1)
+        self._retreats[which] += too_far
+        kept &= ~too_far | (self._retreats[which] > _PATIENCE)
         if not kept.all():
             self._shorten(which[~kept], ~(objective <= 2 * before)[~kept])
         if kept.any():
@@ -214,7 +224,20 @@ class _Search:
         hopeless = ~solved & (late & (accurate | stalled))
         self._give_up(which[self._going[which] & (hopeless | ~np.isfinite(whole).all(1))])
         self._wary[which] |= (~renewed & (shrunk > _SLOW)) | (late & ~curvature.own[which])
+        self._restrain(which, size)
         self._plan(which, size * rate, np.where(renewed, 0.0, shrunk))
+
+    def _restrain(self, which: np.ndarray, size: np.ndarray) -> None:
+        """A long step may lower the objective, yet leave rows where rounding hides them."""
+        long = (size > self._radius[which]) & np.isfinite(size) & self._going[which]
+        if not long.any():
+            return
+        which, start = which[long], self.found.models[which[long]]
+        steps, radius = self._trial[which] - start, self._radius[which]
+        # Between terms that nearly cancel, large moves leave the scores almost as they were.
+        size = np.fmin(size[long], _SPREADS * self._problems.spread(which, steps))
+        self._trial[which] = start + np.minimum(radius / size, 1.0)[:, None] * steps
+        self._radius[which] *= np.where(size > radius, _GROWTH, 1.0)
 
     def _allowed_gain(self, which: np.ndarray, step: Step, parts: np.ndarray) -> np.ndarray:
         penalty = self._steps.penalty(which, step.coefficients)
@@ -224,13 +247,8 @@ class _Search:
 
     def _probe(self, which: np.ndarray, steps: np.ndarray) -> np.ndarray:
         """Look for separation, and return the most that each step moves a score."""
-        models, free = (
-            self.found.models[which],
-            np.tile(np.r_[True, self._steps.free], (len(which), 1)),
-        )
-        if self._steps.signed:  # a term that is heading for zero will be stopped there
-            free[:, 1:] &= (steps * self._trial[which])[:, 1:] > 0
-        change, harm, direction = separation.probe(self._problems, which, models, steps, free)
+        problems, models = self._problems, self.found.models[which]
+        change, harm, direction = separation.probe(problems, which, models, steps, self._steps)
         closer = harm < self._least_harm[which]
         self._least_harm[which[closer]] = harm[closer]
         self.found.direction[which[closer]] = direction[closer]

@@ -110,6 +110,16 @@ class Problems:
         fixed, listed = layout.width + layout.imputed, len(layout.categories + layout.crossings)
         return parts[:, :fixed].sum(1) + listed * parts[:, fixed:].max(1, initial=0.0)
 
+    def spread(self, which: np.ndarray, steps: np.ndarray) -> np.ndarray:
+        """[n]: about the root mean square of what steps [n, 1 + P] add to the scores."""
+        design, moves = self.design, steps[:, 1:]
+        products = design.loss.matrix[which.tolist(), :-1, :-1].cpu().numpy()
+        squares = np.abs((moves[:, None] @ products @ moves[:, :, None])[:, 0, 0])
+        at_means = steps[:, 0] + (moves * (design.mean[which, :-1] - self.shifts[which])).sum(1)
+        return np.asarray(
+            np.sqrt(squares / design.weight[which]) + np.abs(at_means) * design.intercept
+        )
+
     def intercepts(self, models: np.ndarray) -> np.ndarray:
         """[B, K], from models [B, K, 1 + P]."""
         at_shifts = models[:, :, 0] - self.rows.usual_offsets[self.groups, None]

@@ -9,6 +9,7 @@ import numpy as np
 
 from duckreg.errors import DuckregError, listing
 from duckreg.fits.reweighted.problems import Problems
+from duckreg.fits.reweighted.steps import Steps
 from duckreg.kernels.likelihood import CHANGE, GAIN, HARM
 
 # What a step does to the other terms, as they settle, is under this share of its largest part.
@@ -20,8 +21,8 @@ TIED = 1e-11
 # Others must move by this many times more, and by more than rounding.
 _CLEARLY, _ROUNDING = 1e3, 1e-13
 
-# A term is named if it does this share of what the foremost does.
-_NAMED = 0.02
+# A term is among the foremost if it does this share of what the first does.
+_FOREMOST = 0.02
 
 
 class Probed(NamedTuple):
@@ -30,18 +31,36 @@ class Probed(NamedTuple):
     direction: np.ndarray  # [n, 1 + P]
 
 
+def _sizes(problems: Problems, which: np.ndarray, steps: np.ndarray) -> np.ndarray:
+    """[n, 1 + P]: about the most that the constant and each term move a score."""
+    ranges = problems.rows.ranges[problems.groups[which], None]
+    return np.abs(steps) * (np.abs(problems.to_slots[which]) * ranges).max(2)
+
+
 def probe(
-    problems: Problems, which: np.ndarray, models: np.ndarray, steps: np.ndarray, free: np.ndarray
+    problems: Problems, which: np.ndarray, models: np.ndarray, steps: np.ndarray, rules: Steps
 ) -> Probed:
-    """`free` [n, 1 + P] marks what could grow without end."""
-    direction = steps * free
-    threes = np.stack([problems.factors(which, own) for own in (models, steps, direction)], 1)
-    parts = problems.parts(which, threes[:, 2])
-    threes[:, 2] *= parts > _SETTLING * parts.max(1, keepdims=True)
-    applied = problems.applied(which.repeat(3), threes.reshape(3 * len(which), -1))
+    """Try three directions: the step, its foremost terms, and its opposite.
+
+    Terms that never settle can spoil the first, and rounding can turn a step round.
+    """
+    free = steps * np.r_[True, rules.free]
+    sizes = _sizes(problems, which, free)
+    foremost = free * (sizes > _FOREMOST * sizes.max(1, keepdims=True))
+    directions = np.stack([free, foremost, -free], 1)
+    if rules.signed:  # a term that is heading for zero will be stopped there
+        directions[:, :, 1:] *= (directions * (models + steps)[:, None])[:, :, 1:] > 0
+    count, tried = directions.shape[:2]
+    threes = np.stack(np.broadcast_arrays(models[:, None], steps[:, None], directions), 2)
+    factors = threes.reshape(count, 3 * tried, -1) @ problems.to_slots[which]
+    factors, owners = factors.reshape(count * tried, 3, -1), which.repeat(tried)
+    parts = problems.parts(owners, factors[:, 2])
+    factors[:, 2] *= parts > _SETTLING * parts.max(1, keepdims=True)
+    applied = problems.applied(owners.repeat(3), factors.reshape(3 * len(owners), -1))
     change, gain, harm = problems.rows.probe(applied)[:, [CHANGE, GAIN, HARM]].T
     clear = gain > problems.reach(parts) * np.maximum(_CLEARLY * harm, _ROUNDING)
-    return Probed(change, np.where(clear, harm, np.inf), direction)
+    harm = np.where(clear, harm, np.inf).reshape(count, tried)
+    return Probed(change[::tried], harm.min(1), directions[np.arange(count), harm.argmin(1)])
 
 
 def terms_at_fault(problems: Problems, problem: int, direction: np.ndarray) -> list[str]:
@@ -56,10 +75,9 @@ def terms_at_fault(problems: Problems, problem: int, direction: np.ndarray) -> l
         if constant and np.isclose(moves[own], -constant, 1e-3, 0.0).any():
             moves[own] += constant
             break
-    ranges = problems.rows.ranges[problems.groups[problem]]
-    sizes = np.abs(moves) * (np.abs(problems.to_slots[problem, 1:, 1:]) * ranges[1:]).max(1)
+    sizes = _sizes(problems, which, np.r_[0.0, moves][None])[0, 1:]
     order = np.argsort(-sizes, kind="stable")
-    named = order[sizes[order] > max(_NAMED * sizes.max(), _SETTLING * abs(constant))]
+    named = order[sizes[order] > max(_FOREMOST * sizes.max(), _SETTLING * abs(constant))]
     return [str(terms.names["term"][1 + k]) for k in named]
 
 

@@ -18,7 +18,7 @@ from duckreg.kernels.likelihood import DEVIANCE, LEAST_OFFSET, MOST_OFFSET, VARI
 _SAMPLE_ROWS, _SAMPLE_ROWS_PER_TERM, _SAMPLED = 40_000, 300, 0.15
 _SAMPLE_AIM = Aim(error=1e-2, certified=False, rounds=12)
 
-# A first guess at a Poisson mean is its target plus this share of the mean target.
+# A first guess at a Poisson mean is its target plus this, or less where the targets are small.
 _GUESSED = 0.1
 
 _MOST_ROUNDS = 100
@@ -118,7 +118,9 @@ def _fit_logarithms(
 ) -> np.ndarray:
     """One step from means that are close to the targets, whatever the offsets and the rates."""
     every, hint = np.ones(len(which), bool), start.models.copy()
-    added = _GUESSED * np.clip(problems.mean_target[which].min(), 1e-100, 1.0)
+    # No group's steps may depend on the others.
+    scale = 1.0 if problems.design.terms.layout.by else problems.mean_target[which].min()
+    added = _GUESSED * np.clip(scale, 1e-100, 1.0)
     seen = problems.look(which, hint[which], every, ~every, guess=float(added))
     curvature.renew(which, seen, every, ~every)
     steps.intact(curvature, which)

@@ -54,6 +54,14 @@ class Steps(ABC):
                     whole[places] = part
         return np.asarray((self.factor.estimated == used).all(1).cpu().numpy()[which])
 
+    def _free_moves(self, curvature: Curvature, which: np.ndarray, pulls: np.ndarray) -> np.ndarray:
+        """[n, P]: Newton's step in the free terms alone."""
+        lower, estimated = self.factor.lower, self.factor.estimated
+        if len(which) < len(lower):
+            places = curvature.tensor(which)
+            lower, estimated = lower[places], estimated[places]
+        return solve_factored(lower, curvature.tensor(pulls) * estimated).cpu().numpy()
+
     @abstractmethod
     def penalty(self, which: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
         """[n], beside half the deviance."""
@@ -72,11 +80,7 @@ class FreeSteps(Steps):
         return np.zeros(len(which))
 
     def take(self, curvature: Curvature, slope: Slope) -> Step:
-        count, lower, estimated = len(slope.which), self.factor.lower, self.factor.estimated
-        if count < len(lower):
-            places = curvature.tensor(slope.which)
-            lower, estimated = lower[places], estimated[places]
-        moves = solve_factored(lower, curvature.tensor(slope.terms) * estimated).cpu().numpy()
+        moves, count = self._free_moves(curvature, slope.which, slope.terms), len(slope.which)
         gain = (moves * slope.terms).sum(1) / 2
         return Step(slope.models[:, 1:] + moves, gain, np.zeros(count), np.ones(count, bool))
 
@@ -122,6 +126,10 @@ class PenalisedSteps(Steps):
                 self.term_status = np.zeros(self._design.present.shape, np.int8)
             self.term_status[which] = fit.term_status[:, 0]
         end, (penalty, scale) = fit.coefficients[:, 0], self._scaled(which)
+        if self._prior is not None and not self.signed:
+            # The solver takes a faint pull for rounding, though it may be that of separated rows.
+            pulls = slope.terms - curvature.times(which, end - start)
+            end = end + self._free_moves(curvature, which, pulls)
         ends = []
         for w, pulls in (
             (start, slope.terms),

@@ -98,6 +98,15 @@ def test_strong_effects_and_outliers_are_no_separation():
         assert_stationary("binomial", x[inside], y[inside], fitted, 0.0)
 
 
+def test_a_step_that_leaves_most_rows_no_weight():
+    x = [[1, 1, 0], [-1, 1, 1], [0, 0, 0], [0, -1, 1], [-1, 1, 0], [-3, -1, 0], [1, -1, 1], [0, 0, 2], [-1, 0, 0], [1, 0, -2], [0, 0, 1], [1, 0, -1], [-1, 1, 0], [-1, 1, -1], [-1, 1, 0]]  # fmt: skip
+    y = [139, 1265, 0, 1.2e6, 0, 0, 1.2e6, 1.2e6, 0, 0, 7e5, 0, 0, 0, 0]
+    frame = frame_of(np.array(x), pl.Series(y, strict=False), c=list("ddacadbaaadbcdb"))
+    assert is_separated("poisson", frame.drop("y").to_dummies("c").to_numpy(), np.array(y))
+    with pytest.raises(duckreg.DuckregError, match="are separated"):
+        duckreg.poisson(frame, "y")
+
+
 def is_separated(family, x, y):
     """By linear programming."""
     x = np.c_[np.ones(len(y)), x]
