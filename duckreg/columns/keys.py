@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from duckreg.columns.types import value_type
 from duckreg.columns.values import decoded, interval_length, plain, sort_order, takeable, unusable
 from duckreg.columns.widening import alike, declared_values, merge_orders
-from duckreg.kernels import hashing
+from duckreg.kernels import hashing, identifiers
 from duckreg.runtime import Runtime
 
 _ROWS_PER_THREAD = 50_000
@@ -64,6 +64,44 @@ class WordIndex:
         return found
 
 
+class CloseWordIndex(WordIndex):
+    """For very many words that lie close together, as identifiers do: they need no hashing."""
+
+    def __init__(self, runtime: Runtime, limit: int = _NO_LIMIT) -> None:
+        super().__init__(runtime, limit)
+        self._places: np.ndarray | None = np.empty(0, np.int32)  # id + 1, for each word in range
+        self._least = 0
+
+    def encode(self, words: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        if len(words):
+            self._cover(words)
+        if self._places is None:
+            return super().encode(words)
+        ids, firsts = np.empty(len(words), np.int32), np.empty(len(words), np.int64)
+        added = identifiers.number(self._places, self._least, words, ids, self.size, firsts)
+        self.size += added
+        if self.size > self._limit:
+            raise TooManyKeys
+        return ids, firsts[:added]
+
+    def _cover(self, words: np.ndarray) -> None:
+        """Give these words their places or, if that would waste memory, turn to hashing."""
+        if (old := self._places) is None:
+            return
+        least, stop = int(words.min()), int(words.max()) + 1
+        if len(old):
+            least, stop = min(least, self._least), max(stop, self._least + len(old))
+        if stop - least > 4 * (self.size + len(words)) + len(old):
+            known = np.flatnonzero(old)
+            self._table = np.zeros((2 ** (10 + (self.size >> 9).bit_length()), 2), np.int64)
+            hashing.move_entries(np.stack([known + self._least, old[known]], 1), self._table)
+            self._places = None
+        elif stop - least > len(old):
+            self._places, before = np.zeros(stop - least, np.int32), self._least - least
+            self._places[before * bool(len(old)) :][: len(old)] = old
+            self._least = least
+
+
 class PairIndex:
     """Ids for pairs of ids."""
 
@@ -77,14 +115,29 @@ class PairIndex:
 
     def encode(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         ids, new = self._words.encode((first.astype(np.int64) << 32) | second)
-        self.first = np.concatenate([self.first, first[new]])
-        self.second = np.concatenate([self.second, second[new]])
+        if len(new):
+            self.first = np.concatenate([self.first, first[new]])
+            self.second = np.concatenate([self.second, second[new]])
         return ids
 
 
 def _is_word(kind: pa.DataType) -> bool:
     temporal = pa.types.is_temporal(kind) and not pa.types.is_interval(kind)
     return bool(pa.types.is_integer(kind) or temporal)
+
+
+def _as_bytes(array: pa.Array) -> identifiers.Bytes | None:
+    """Of values that are equal just when their bytes are."""
+    kind, first, size = array.type, array.offset, len(array)
+    if kind in (pa.large_string(), pa.large_binary()):
+        starts = np.frombuffer(array.buffers()[1], np.int64, size + 1, 8 * first)
+    elif pa.types.is_decimal(kind) or pa.types.is_fixed_size_binary(kind):
+        starts = np.arange(first, first + size + 1) * kind.byte_width
+    else:
+        return None
+    data = np.frombuffer(array.buffers()[-1] or b"", np.uint8)
+    starts.flags.writeable = data.flags.writeable = False  # so that kernels are compiled once
+    return identifiers.Bytes(starts, data)
 
 
 def _hashable(value: Any) -> Any:
@@ -112,14 +165,21 @@ class ValueIndex:
     """
 
     def __init__(
-        self, runtime: Runtime, enum: bool = False, limit: int = _NO_LIMIT, name: str = "cluster"
+        self,
+        runtime: Runtime,
+        enum: bool = False,
+        limit: int = _NO_LIMIT,
+        name: str = "cluster",
+        many: bool = False,
     ) -> None:
+        """`many` if there may be nearly as many values as rows."""
+        self._many = many
         self._runtime, self._enum, self._limit, self._name = runtime, enum, limit, name
         self._declared = self._last_dictionary = pa.nulls(0)
         self._clear()
 
     def _clear(self) -> None:
-        self._words = WordIndex(self._runtime, self._limit)
+        self._words = (CloseWordIndex if self._many else WordIndex)(self._runtime, self._limit)
         self._objects: dict[Any, int] = {}
         self._values: list[pa.Array] = []
         self.null_id = -1
@@ -153,7 +213,7 @@ class ValueIndex:
             if self._enum:
                 self._declare(array.dictionary)
             return self._encode_dictionary(array)
-        if len(array) < 64 or array.null_count == len(array):
+        if self._many or len(array) < 64 or array.null_count == len(array):
             return self._encode_plain(array)
         if _is_word(array.type) and not array.null_count:
             return self._encode_plain(array)
@@ -189,11 +249,48 @@ class ValueIndex:
         if _is_word(array.type):
             whole = array.view(_SIGNED[array.type.bit_width]).cast(pa.int64())
             ids, new = self._words.encode(whole.to_numpy())
+        elif self._many and pa.types.is_floating(array.type):
+            doubles = array.to_numpy().astype(np.float64) + 0.0  # no negative zeros
+            doubles[np.isnan(doubles)] = np.nan
+            ids, new = self._words.encode(doubles.view(np.int64))
+        elif self._many and len(array) and (values := _as_bytes(array)) is not None:
+            return self._encode_bytes(array, values)
         else:
             ids, new = self._encode_objects(array.to_pylist())
         if len(new):
             self._values.append(array.take(new))
         return ids
+
+    def _encode_bytes(self, array: pa.Array, values: identifiers.Bytes) -> np.ndarray:
+        """By hash. A value whose hash belongs to another is hashed again, with other salt."""
+        ids, rows, salt = np.empty(len(array), np.int32), np.arange(len(array)), 0
+        while len(rows):
+            rows, salt = self._try_hashes(array, values, rows, salt, ids), salt + 1
+        return ids
+
+    def _try_hashes(
+        self,
+        array: pa.Array,
+        values: identifiers.Bytes,
+        rows: np.ndarray,
+        salt: int,
+        ids: np.ndarray,
+    ) -> np.ndarray:
+        """Write the rows' ids, and return the rows for which they are wrong."""
+        runtime = self._runtime
+        words, differs = np.empty(len(rows), np.int64), np.empty(len(rows), np.bool_)
+        parts = [slice(*part) for part in runtime.split(len(rows), _ROWS_PER_THREAD)]
+        runtime.map(lambda p: identifiers.hash_bytes(values, rows[p], salt << 32, words[p]), parts)
+        found, new = self._words.encode(words)
+        if len(new):
+            self._values.append(array.take(rows[new]))
+        known = _as_bytes(self._known())
+        assert known is not None
+        runtime.map(
+            lambda p: identifiers.compare_bytes(values, rows[p], known, found[p], differs[p]), parts
+        )
+        ids[rows if salt else slice(None)] = found
+        return rows[differs]
 
     def _encode_nested(self, array: pa.Array) -> np.ndarray:
         try:
@@ -244,9 +341,11 @@ class KeyIndex:
         names: Sequence[str],
         runtime: Runtime,
         enums: Collection[str] = (),
-        limit: int = _NO_LIMIT,
+        limit: int | None = None,
+        many: bool = False,
     ) -> None:
-        self._columns = {name: ValueIndex(runtime, name in enums, limit, name) for name in names}
+        limit = limit or _NO_LIMIT
+        self._columns = {n: ValueIndex(runtime, n in enums, limit, n, many) for n in names}
         self._pairs = [PairIndex(runtime, limit) for _ in names[1:]]
 
     @property

@@ -14,9 +14,8 @@ from duckreg.kernels import block, rowwise
 from duckreg.limits import require_memory
 from duckreg.runtime import Runtime
 from duckreg.scans.cpu import CpuKernel, runs
+from duckreg.scans.levelled import GROUP
 from duckreg.scans.sums import Sums
-
-GROUP = "__duckreg_group"
 
 
 @dataclass(frozen=True)
@@ -86,7 +85,23 @@ def score_rows(residuals: Residuals, chunks: Iterable[Chunk], runtime: Runtime) 
 
 class ClusterScores(NamedTuple):
     keys: pa.RecordBatch  # GROUP, if there are groups, and the cluster columns
-    scores: np.ndarray  # [clusters, slots + 1]; the last counts the rows
+    scores: np.ndarray  # [clusters, slots]; until they are totals, one more column counts the rows
+
+
+def with_rows(keys: pa.RecordBatch, rows: np.ndarray, scores: np.ndarray) -> ClusterScores:
+    """A cluster of dropped rows is no cluster. The last ones take their places in `scores`."""
+    count = np.count_nonzero(rows)
+    if count == len(rows):
+        return ClusterScores(keys, scores)
+    order, holes = np.arange(count), np.flatnonzero(rows[:count] == 0)
+    order[holes] = count + np.flatnonzero(rows[count:])
+    scores[holes] = scores[order[holes]]
+    return ClusterScores(keys.take(order), scores[:count])
+
+
+def require_clusters(count: int, width: int) -> None:
+    fix = "Use fewer terms or coarser clusters."
+    require_memory(32 * count * width, f"The scores of {count:,} clusters", fix)
 
 
 def score_clusters(
@@ -99,8 +114,7 @@ def score_clusters(
     for chunk in chunks:
         ids = index.encode(chunk.batch.append_column(GROUP, pa.array(chunk.group_ids())))
         if index.size > len(scores):
-            fix = "Use fewer terms or coarser clusters."
-            require_memory(32 * index.size * width, f"The scores of {index.size:,} clusters", fix)
+            require_clusters(index.size, width)
             scores = np.pad(scores, ((0, index.size * 3 // 2 - len(scores)), (0, 0)))
         parts = runtime.split(chunk.size, max(10_000, 8 * len(scores)))
         own = [scores, *(np.zeros_like(scores) for _ in parts[1:])]
@@ -122,9 +136,4 @@ def totals_by(
         keys, scores = index.values(), np.zeros((index.size, scores.shape[1]))
         for own, part in zip(ids, parts, strict=True):
             np.add.at(scores, own, part.scores)
-    used = scores[:, -1] > 0
-    return (
-        ClusterScores(keys, scores)
-        if used.all()
-        else ClusterScores(keys.filter(used), scores[used])
-    )
+    return with_rows(keys, scores[:, -1], scores[:, :-1].copy())
