@@ -4,12 +4,13 @@ Importing this package adds the `regreg` namespace to Polars, and its native fun
 DuckDB database that is opened afterwards. torch and Numba load on first use.
 """
 
+import importlib
 from typing import TYPE_CHECKING, Any
 
 from duckreg import plot
 from duckreg.errors import DuckregError
 from duckreg.frontends.jupysql import jupysql
-from duckreg.frontends.polars_namespaces import regreg
+from duckreg.frontends.polars.namespaces import regreg
 from duckreg.frontends.python.api import devices, predict_partitions, to_polars, to_sql
 from duckreg.frontends.python.functions import (
     corr_matrix,
@@ -61,4 +62,6 @@ else:
             from duckreg.frontends.python.moments import Moments
 
             return Moments
+        if name == "sklearn":
+            return importlib.import_module("duckreg.sklearn")
         raise AttributeError(f"module 'duckreg' has no attribute {name!r}")

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from duckreg.solvers.linalg import reciprocal
-from duckreg.solvers.loss import ROUNDING, Loss
+from duckreg.solvers.loss import ROUNDING, Gram, Loss
 from duckreg.solvers.penalty import Penalty
 
 # The optimality conditions are met to this share of the terms that add up to each gradient.
@@ -21,6 +21,10 @@ _LEAST_ENTERING = 8
 
 # A problem is given up when this many steps together gain no more than the loss's rounding.
 _PATIENCE = 24
+
+# With this many terms in, updating a factor costs less than a new one. Problems that are solved
+# together share the cost of each call, and part only for more.
+_UPDATED, _UPDATED_APART = 96, 160
 
 _TINY = 1e-300
 
@@ -35,10 +39,10 @@ class Point:
         self.inside = self.size > 0
         if penalty.group is not None:
             self.direction = torch.where(self.inside, w / self.size, descent / (self.pull + _TINY))
-        elif penalty.positive:
-            self.direction = torch.ones_like(w)
         else:
             self.direction = torch.where(self.inside, w, descent).sign_()
+        if penalty.signs is not None:
+            self.direction = torch.where(penalty.signs == 0, self.direction, penalty.signs)
         self.residual = torch.addcmul(descent, penalty.l1, self.direction, value=-1)
 
     def faults(self, per_length: Tensor, per_group_length: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -49,6 +53,10 @@ class Point:
         reach = (self.w.abs() * lengths[:, :-1]).sum(-1, keepdim=True).add_(lengths[:, -1:])
         return misfit, excess, reach.mul_(RESOLUTION)
 
+    def crossed(self, rate: Tensor) -> Tensor:
+        """The groups that pass through zero, if their lengths change by `rate`."""
+        return self.inside & (rate <= -self.size)
+
     def curvature(self, support: Tensor) -> Tensor:
         """How much each group's norm curves across its direction: the more, the shorter it is."""
         penalty = self.penalty
@@ -58,12 +66,22 @@ class Point:
         return torch.where(support, penalty.l1 / size, 0.0)
 
     def newton_step(self, support: Tensor, right: Tensor) -> Tensor:
-        penalty = self.penalty
+        loss, penalty = self.loss, self.penalty
+        if len(right) == 1 and _updates_factor(loss, penalty, support, _UPDATED):
+            assert isinstance(loss, Gram)
+            safety = self.size[0] * loss.lengths[0, :-1]
+            return loss.running_factor.solve(support[0], penalty.l2[0], right[0], safety)[None]
         if penalty.group is None:
-            return self.loss.newton(support, penalty.l2, None, right)
+            return loss.newton(support, penalty.l2, None, right)
         curvature = self.curvature(support)
         coupling = curvature.sqrt() * self.direction, penalty.group
-        return self.loss.newton(support, penalty.l2 + curvature, coupling, right)
+        return loss.newton(support, penalty.l2 + curvature, coupling, right)
+
+
+def _updates_factor(loss: Loss, penalty: Penalty, support: Tensor, least: int) -> bool:
+    """A group's curvature changes with every step, so its factor cannot be kept."""
+    suits = isinstance(loss, Gram) and penalty.group is None and loss.terms >= least
+    return suits and int(support.sum(-1).max()) >= least
 
 
 def descent_at(loss: Loss, penalty: Penalty, w: Tensor) -> Tensor:
@@ -114,11 +132,13 @@ def entrants(point: Point, excess: Tensor, resolution: Tensor) -> Tensor:
 
 
 def take_step(
-    point: Point, step: Tensor, rate: Tensor, moving: Tensor
+    point: Point, step: Tensor, rate: Tensor, crossed: Tensor, moving: Tensor
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Take the step, or a shorter one, if that lowers the objective. Also returns who is stuck."""
+    """Take the step, or a shorter one, if that lowers the objective. Also returns who is stuck.
+
+    The groups `crossed` stop at zero.
+    """
     loss, penalty = point.loss, point.penalty
-    crossed = point.inside & (rate <= -point.size)
     w = (point.w + step).masked_fill_(crossed, 0.0)
     descent = descent_at(loss, penalty, w)
     if penalty.group is None and not crossed.any():  # the exact minimum for these signs
@@ -133,13 +153,28 @@ def take_step(
     return w, descent, worse
 
 
+def _minimise_apart(
+    loss: Loss, penalty: Penalty, start: Tensor, heartbeat: Callable[[], None]
+) -> Tensor:
+    assert isinstance(loss, Gram)
+    return torch.cat(
+        [
+            minimise(own, penalty[k : k + 1], start[k : k + 1], heartbeat)
+            for k, own in enumerate(loss.apart)
+        ]
+    )
+
+
 def minimise(loss: Loss, penalty: Penalty, start: Tensor, heartbeat: Callable[[], None]) -> Tensor:
     """Coefficients [B, P] that meet the optimality conditions, or the best that were reached."""
+    start = penalty.feasible(start)
     answer, problems = None, torch.arange(len(start), device=start.device)
+    if len(start) > 1 and _updates_factor(loss, penalty, start != 0, _UPDATED_APART):
+        return _minimise_apart(loss, penalty, start, heartbeat)
     w, earlier, descent = start, start, descent_at(loss, penalty, start)
     scales = inverse_lengths(loss, penalty)
     stuck = retrying = torch.zeros_like(start[:, :1], dtype=torch.bool)
-    entering = torch.zeros_like(start, dtype=torch.bool)
+    entering, point = torch.zeros_like(start, dtype=torch.bool), None
     for iteration in range(200 + 10 * loss.terms):
         heartbeat()
         if iteration % _PATIENCE == _PATIENCE - 1:
@@ -147,12 +182,16 @@ def minimise(loss: Loss, penalty: Penalty, start: Tensor, heartbeat: Callable[[]
                 penalty, earlier, descent_at(loss, penalty, earlier), w, descent
             )
             stuck, earlier = stuck | ~(gain > ROUNDING * loss.reach(w[:, None]) ** 2), w
-        point = Point(loss, penalty, w, descent)
-        misfit, excess, resolution = point.faults(*scales)
-        worst = excess.amax(-1, keepdim=True)
+        if point is None or point.w is not w:
+            point = Point(loss, penalty, w, descent)
+            misfit, excess, resolution = point.faults(*scales)
+            worst = excess.amax(-1, keepdim=True)
         moving = ((misfit > resolution) | (worst > 4 * resolution)) & ~stuck
         count = int(moving.sum())
         if count == 0:
+            break
+        if len(w) > 1 and _updates_factor(loss, penalty, point.inside, _UPDATED_APART):
+            w = _minimise_apart(loss, penalty, w, heartbeat)
             break
         if 2 * count <= len(w) and len(w) > 16:
             answer = w.clone() if answer is None else answer.index_copy_(0, problems, w)
@@ -167,15 +206,17 @@ def minimise(loss: Loss, penalty: Penalty, start: Tensor, heartbeat: Callable[[]
             continue
         # Groups come in once those inside are nearly settled, and at a new penalty.
         ready = moving if iteration == 0 else moving & (2 * misfit <= worst)
-        entering = torch.where(retrying, entering, entrants(point, excess, resolution) & ready)
+        if not retrying.all():
+            entering = torch.where(retrying, entering, entrants(point, excess, resolution) & ready)
         step = point.newton_step(point.inside | entering, point.residual)
         rate = penalty.total(step * point.direction)
         # A group that would enter backwards sits this round out, and the step is found again.
-        backwards = entering & (rate <= 0)
+        backwards = penalty.at_corners(entering & (rate <= 0))
         retrying = backwards.any(-1, keepdim=True)
         entering &= ~backwards
         moving &= ~retrying
         if moving.any():
-            w, descent, newly_stuck = take_step(point, step * moving, rate * moving, moving)
+            crossed = penalty.at_corners(point.crossed(rate)) & moving
+            w, descent, newly_stuck = take_step(point, step * moving, rate, crossed, moving)
             stuck = stuck | newly_stuck
     return w if answer is None else answer.index_copy_(0, problems, w)

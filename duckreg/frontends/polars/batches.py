@@ -18,7 +18,7 @@ from duckreg.columns.types import Kind
 from duckreg.errors import DuckregError
 from duckreg.fits import tables
 from duckreg.fits.compact import Models, as_structs, fit_models
-from duckreg.frontends.polars_inputs import Batch, Result, unused_name
+from duckreg.frontends.polars.inputs import Batch, Result, unused_name
 from duckreg.frontends.python.run import run
 from duckreg.frontends.python.sources import PolarsSource
 from duckreg.jobs.fit import FitJob
@@ -77,7 +77,7 @@ class _Fit:
         return models
 
     def _read_table(self, table: pl.DataFrame, models: Models) -> Models:
-        group, statuses = table[self._batch.key].to_numpy(), tables._STATUSES
+        group, statuses = table[self._batch.key].to_numpy(), tables.STATUSES
         places = {name: 1 + k for k, name in enumerate(self._features)}
         term = table["feature"].replace_strict(places, default=0).fill_null(0).to_numpy()
         status = table["status"].replace_strict(statuses, range(len(statuses)))
