@@ -12,6 +12,7 @@ from duckreg.fits.reweighted.newton import Aim, Estimates
 from duckreg.fits.reweighted.problems import Problems
 from duckreg.fits.reweighted.rows import Heartbeat
 from duckreg.fits.reweighted.steps import FreeSteps, PenalisedSteps, Steps
+from duckreg.fits.signs import term_signs
 from duckreg.fits.tables import NOT_CONVERGED, OK, Fit
 from duckreg.problems.design import Design
 from duckreg.progress import Progress
@@ -67,9 +68,8 @@ class ReweightedEstimator(Estimator):
         penalty = self._weights.scaled(strength * self._ratio, strength * (1 - self._ratio))[:, 0]
         scale = np.ones(design.present.shape) if self._deviation is None else self._deviation
         free = (self._factors == 0) | (not penalties.any())
-        return PenalisedSteps(
-            design, solve, penalty, self._tensor(scale), free, self.stated.signs.any
-        )
+        signs = term_signs(design.terms, self.stated.signs)
+        return PenalisedSteps(design, solve, penalty, self._tensor(scale), free, signs)
 
     def _minimise(
         self, steps: Steps, start: Estimates, hint: np.ndarray | None = None

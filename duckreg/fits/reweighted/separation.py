@@ -48,8 +48,7 @@ def probe(
     sizes = _sizes(problems, which, free)
     foremost = free * (sizes > _FOREMOST * sizes.max(1, keepdims=True))
     directions = np.stack([free, foremost, -free], 1)
-    if rules.signed:  # a term that is heading for zero will be stopped there
-        directions[:, :, 1:] *= (directions * (models + steps)[:, None])[:, :, 1:] > 0
+    directions[:, :, 1:] *= directions[:, :, 1:] * rules.signs >= 0  # others would stop at zero
     count, tried = directions.shape[:2]
     threes = np.stack(np.broadcast_arrays(models[:, None], steps[:, None], directions), 2)
     factors = threes.reshape(count, 3 * tried, -1) @ problems.to_slots[which]

@@ -27,14 +27,13 @@ class Step(NamedTuple):
 
 
 class Steps(ABC):
-    signed = False  # whether some terms must keep a sign
+    def __init__(self, free: np.ndarray, signs: np.ndarray, factor: Triangle | None) -> None:
+        """`free` [P] marks the terms that no penalty holds back. `signs` is 1, -1 or 0 for each.
 
-    def __init__(self, free: np.ndarray, factor: Triangle | None) -> None:
-        """`free` [P] marks the terms that no penalty holds back.
-
-        `factor` is theirs, if any, under the source's weights, which decide what is aliased.
+        `factor` is that of any free terms with no sign to keep, under the source's own weights,
+        which decide what is aliased.
         """
-        self.free, self._prior = free, factor
+        self.free, self.signs, self._prior = free, signs, factor
         if factor is not None:
             self.factor = Triangle(*(part.clone() for part in factor))  # of the latest Hessian
             self._editions = np.zeros(len(factor.rss), np.int64)
@@ -74,7 +73,8 @@ class FreeSteps(Steps):
     """Without a penalty, a step needs only the Hessian's factor."""
 
     def __init__(self, factor: Triangle) -> None:
-        super().__init__(np.ones(factor.estimated.shape[1], bool), factor)
+        terms = factor.estimated.shape[1]
+        super().__init__(np.ones(terms, bool), np.zeros(terms), factor)
 
     def penalty(self, which: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
         return np.zeros(len(which))
@@ -93,20 +93,20 @@ class PenalisedSteps(Steps):
         penalty: Penalty,
         scale: torch.Tensor,
         free: np.ndarray,
-        signed: bool,
+        signs: np.ndarray,
     ) -> None:
         """`solve(design, which, start)` has its gap on half the squares.
 
         `penalty` [B, P] applies to the coefficients times `scale`.
         """
         assert isinstance(design.loss, Gram)
-        used = design.present & free & ~design.terms.references(design.present, design.intercept)
+        references = design.terms.references(design.present, design.intercept)
+        used = design.present & free & (signs == 0) & ~references
         factor = (
             triangle(design.loss, torch.from_numpy(used).to(scale.device)) if used.any() else None
         )
-        super().__init__(free, factor)
+        super().__init__(free, signs, factor)
         self._design, self._solve, self._penalty, self._scale = design, solve, penalty, scale
-        self.signed = signed
         self.term_status: np.ndarray | None = None
 
     def _scaled(self, which: np.ndarray) -> tuple[Penalty, torch.Tensor]:
@@ -126,7 +126,7 @@ class PenalisedSteps(Steps):
                 self.term_status = np.zeros(self._design.present.shape, np.int8)
             self.term_status[which] = fit.term_status[:, 0]
         end, (penalty, scale) = fit.coefficients[:, 0], self._scaled(which)
-        if self._prior is not None and not self.signed:
+        if self._prior is not None:
             # The solver takes a faint pull for rounding, though it may be that of separated rows.
             pulls = slope.terms - curvature.times(which, end - start)
             end = end + self._free_moves(curvature, which, pulls)

@@ -60,11 +60,12 @@ def assert_stationary(
     slack = 1e-8 * np.abs(residual).sum() + 1e-10 * y.mean()  # scores are right to 1e-10
     assert abs(residual.sum()) <= slack
     descent, l1 = (x - x.mean(0)).T @ residual - l2 * w, np.broadcast_to(l1, w.shape)
+    signs = np.broadcast_to(signs, w.shape)
     assert (w * signs >= 0).all()
     for group in groups or [[j] for j in range(len(w))]:
         length, allowed = np.linalg.norm(w[group]), slack * x[:, group].std(0)
         if length > 0:
             assert (np.abs(descent[group] - l1[group[0]] * w[group] / length) <= allowed).all()
         else:
-            pull = descent[group] * (descent[group] * signs >= 0)
+            pull = descent[group] * (descent[group] * signs[group] >= 0)
             assert np.linalg.norm(pull) <= l1[group[0]] + allowed.max()

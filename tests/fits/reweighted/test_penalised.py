@@ -85,6 +85,8 @@ def test_every_option_of_a_penalty(family):
         ("lasso", {"penalty": 0.2, "penalty_factors": {"c": 0, "x1": 2}}, {"l1": 0.2 * np.r_[1, 2, 0, 0, 0]}),
         ("lasso", {"penalty": 0.01, "positive": True}, {"l1": 0.01, "signs": 1}),
         ("ridge", {"penalty": 0, "positive": True}, {"l1": 0, "signs": 1}),
+        ("ridge", {"penalty": 1, "negative": ["x0"]}, {"l1": 0, "l2": 1 / w.sum(), "signs": np.r_[-1, 0, 0, 0, 0]}),
+        ("lasso", {"penalty": 0, "positive": ["x1"]}, {"l1": 0, "signs": np.r_[0, 1, 0, 0, 0]}),
         ("ridge", {"penalty": 0}, {"l1": 0}),
         ("ridge", {"penalty": 50, "standardize": True}, {"l1": 0, "l2": 50 * deviation**2 / w.sum()}),
         ("elastic_net", {"l1": 0.01, "l2": 0.05}, {"l1": 0.01, "l2": 0.1}),

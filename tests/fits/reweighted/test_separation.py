@@ -116,11 +116,19 @@ def is_separated(family, x, y):
 
 
 @families
-def test_verdicts_are_those_of_a_linear_program(family):
+@pytest.mark.parametrize("options", [None, {}, {"positive": ["z"]}])
+def test_verdicts_are_those_of_a_linear_program(family, options):
     rng, count, rows = np.random.default_rng(0), 150, 16
     x = np.round(rng.standard_normal((count * rows, 3)))
     y, key = draw(family, x @ [1, -1, 0.5] - 1.5, rng), np.arange(count).repeat(rows)
-    found = getattr(duckreg, FUNCTION[family])(frame_of(x * [1e-6, 1, 1e6], y, g=key), "y", by="g")
+    frame = frame_of(x * [1e-6, 1, 1e6], y, g=key)
+    if options is None:
+        found = getattr(duckreg, FUNCTION[family])(frame, "y", by="g")
+    else:
+        frame, free = frame.with_columns(z=rng.random(len(y))), {"x0": 0, "x1": 0, "x2": 0}
+        found = duckreg.lasso(
+            frame, "y", 0.01, family=family, by="g", penalty_factors=free, **options
+        )
     expected = [
         "separated" if is_separated(family, x[key == g], y[key == g]) else "ok"
         for g in range(count)
