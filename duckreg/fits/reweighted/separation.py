@@ -37,6 +37,19 @@ def _sizes(problems: Problems, which: np.ndarray, steps: np.ndarray) -> np.ndarr
     return np.abs(steps) * (np.abs(problems.to_slots[which]) * ranges).max(2)
 
 
+def _keep_signs(problems: Problems, directions: np.ndarray, rules: Steps) -> None:
+    """Drop the moves that would stop at zero, unless a category can pass them to the constant."""
+    terms, moves = problems.design.terms, directions[:, :, 1:]
+    movable = terms.is_level & ~terms.is_scaled & rules.free & (rules.signs != 0)
+    for feature in np.unique(terms.feature[movable & problems.design.intercept]):
+        own = terms.of_feature(feature)
+        sign = rules.signs[own][0]
+        against = sign * np.minimum((sign * moves[:, :, own]).min(2), 0.0)
+        moves[:, :, own] -= against[:, :, None]
+        directions[:, :, 0] += against
+    moves *= moves * rules.signs >= 0
+
+
 def probe(
     problems: Problems, which: np.ndarray, models: np.ndarray, steps: np.ndarray, rules: Steps
 ) -> Probed:
@@ -48,7 +61,7 @@ def probe(
     sizes = _sizes(problems, which, free)
     foremost = free * (sizes > _FOREMOST * sizes.max(1, keepdims=True))
     directions = np.stack([free, foremost, -free], 1)
-    directions[:, :, 1:] *= directions[:, :, 1:] * rules.signs >= 0  # others would stop at zero
+    _keep_signs(problems, directions, rules)
     count, tried = directions.shape[:2]
     threes = np.stack(np.broadcast_arrays(models[:, None], steps[:, None], directions), 2)
     factors = threes.reshape(count, 3 * tried, -1) @ problems.to_slots[which]

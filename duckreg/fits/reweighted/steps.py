@@ -126,10 +126,8 @@ class PenalisedSteps(Steps):
                 self.term_status = np.zeros(self._design.present.shape, np.int8)
             self.term_status[which] = fit.term_status[:, 0]
         end, (penalty, scale) = fit.coefficients[:, 0], self._scaled(which)
-        if self._prior is not None:
-            # The solver takes a faint pull for rounding, though it may be that of separated rows.
-            pulls = slope.terms - curvature.times(which, end - start)
-            end = end + self._free_moves(curvature, which, pulls)
+        if self.free.any():
+            end = self._polished(curvature, slope, end)
         ends = []
         for w, pulls in (
             (start, slope.terms),
@@ -139,3 +137,16 @@ class PenalisedSteps(Steps):
             ends += [scaled, curvature.tensor(pulls) / scale - penalty.l2 * scaled]
         gain = -objective_change(penalty, *ends)[:, 0].cpu().numpy()
         return Step(end, gain, fit.by_model["dual_gap"][:, 0], fit.failure[:, 0] == OK)
+
+    def _polished(self, curvature: Curvature, slope: Slope, end: np.ndarray) -> np.ndarray:
+        """The solver takes a faint pull for rounding, though it may be that of separated rows."""
+        which = slope.which
+        pulls = slope.terms - curvature.times(which, end - slope.models[:, 1:])
+        if not self.signs[self.free].any():
+            return end if self._prior is None else end + self._free_moves(curvature, which, pulls)
+        factor = triangle(
+            curvature.hessian(which).literal(), curvature.tensor(self.free & (end != 0))
+        )
+        moves = solve_factored(factor.lower, curvature.tensor(pulls) * factor.estimated)
+        moved = end + moves.cpu().numpy()
+        return np.where((moved * self.signs >= 0).all(1, keepdims=True), moved, end)

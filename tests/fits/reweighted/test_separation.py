@@ -32,6 +32,13 @@ def test_a_level_with_only_zeros_is_named(family, level, formula):
         getattr(duckreg, FUNCTION[family])(frame, formula)
 
 
+@pytest.mark.parametrize("sign", ["positive", "negative"])
+def test_a_sign_on_a_category_does_not_hide_a_level_with_only_zeros(sign):
+    frame = table("poisson").with_columns(y=pl.col("y") * (pl.col("c") != "n"))
+    with pytest.raises(duckreg.DuckregError, match="by 'c=n', so"):
+        duckreg.lasso(frame, "y ~ x0 + c", 0, family="poisson", **{sign: ["c"]})
+
+
 def test_a_combination_is_named():
     x, y = numbers("binomial", 0)
     x = np.round(x)
