@@ -1,14 +1,28 @@
 """The losses other than squared error. Each is a function of the target and a linear score."""
 
 from abc import ABC, abstractmethod
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 from scipy import special
 
+from duckreg.kernels import likelihood
+
+# A Newton step that is this short leaves only rounding.
+_LAST_STEP = 1e-7
+
+
+class ConstantStep(NamedTuple):
+    step: np.ndarray  # to add to every score
+    fall: np.ndarray  # of the deviance
+    last: np.ndarray  # whether it reaches the minimum
+
 
 class Family(ABC):
     name: str
+    code: int  # selects its loss, slope and curvature in the row kernel
+    perfect: float  # a held-out deviance under this share of the null model's needs no lowering
     sql_mean: str  # DuckDB's form of `mean`, with {} for the score
 
     @abstractmethod
@@ -16,6 +30,15 @@ class Family(ABC):
 
     @abstractmethod
     def polars_mean(self, score: pl.Expr) -> pl.Expr: ...
+
+    @abstractmethod
+    def score(self, mean: np.ndarray) -> np.ndarray:
+        """The inverse of `mean`."""
+
+    def constant_step(self, residual: np.ndarray, variance: np.ndarray) -> ConstantStep:
+        """From the sums of the residuals and of the variances."""
+        step = residual / variance
+        return ConstantStep(step, residual * step, np.abs(step) <= _LAST_STEP)
 
     @abstractmethod
     def deviance(self, target: np.ndarray, score: np.ndarray) -> np.ndarray:
@@ -31,12 +54,16 @@ class Family(ABC):
 class Binomial(Family):
     name, wanted = "binomial", "true or false, 0 or 1, or text with two levels"
     sql_mean = "(1 / (1 + exp(- {})))"
+    code, perfect = likelihood.BINOMIAL, 1e-6
 
     def mean(self, score: np.ndarray) -> np.ndarray:
         return special.expit(score)
 
     def polars_mean(self, score: pl.Expr) -> pl.Expr:
         return 1 / (1 + (-score).exp())
+
+    def score(self, mean: np.ndarray) -> np.ndarray:
+        return special.logit(mean)
 
     def deviance(self, target: np.ndarray, score: np.ndarray) -> np.ndarray:
         return -2 * special.log_expit(score * (2 * target - 1))
@@ -48,6 +75,7 @@ class Binomial(Family):
 class Poisson(Family):
     name, wanted = "poisson", "at least 0"
     sql_mean = "exp({})"
+    code, perfect = likelihood.POISSON, 1e-14
 
     def mean(self, score: np.ndarray) -> np.ndarray:
         with np.errstate(over="ignore"):
@@ -55,6 +83,13 @@ class Poisson(Family):
 
     def polars_mean(self, score: pl.Expr) -> pl.Expr:
         return score.exp()
+
+    def score(self, mean: np.ndarray) -> np.ndarray:
+        return np.log(mean)
+
+    def constant_step(self, residual: np.ndarray, variance: np.ndarray) -> ConstantStep:
+        step = np.log1p(residual / variance)  # exact, though a long one cancels digits
+        return ConstantStep(step, 2 * ((residual + variance) * step - residual), np.abs(step) <= 2)
 
     def deviance(self, target: np.ndarray, score: np.ndarray) -> np.ndarray:
         return 2 * (special.xlogy(target, target) - target * score - target + self.mean(score))
