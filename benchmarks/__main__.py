@@ -3,6 +3,7 @@
 import importlib
 import sys
 import warnings
+from itertools import chain
 
 from benchmarks import resources, timing
 
@@ -21,5 +22,5 @@ for name in MODULES.split():
             print(timing.measure(case), flush=True)
 if wanted("resources"):
     print(f"\n{resources.HEADER}")
-    for row in resources.rows():
+    for row in chain(resources.rows(), importlib.import_module("benchmarks.families").rows()):
         print(f"| {row} |", flush=True)

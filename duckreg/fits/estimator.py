@@ -127,8 +127,8 @@ class Estimator:
         w = fit.coefficients[:, 0] * (1.0 if self._deviation is None else self._deviation)
         return (w * w if self._squared else np.abs(w)) @ self._factors
 
-    def fit(self, penalties: np.ndarray) -> Fit:
-        """At falling penalties [B, K], of which any number may be 0."""
+    def fit(self, penalties: np.ndarray, start: np.ndarray | None = None) -> Fit:
+        """At falling penalties [B, K], of which any may be 0. `start` [B, P] is near the first."""
         zero = penalties == 0
         if zero.all():
             blank = np.zeros((*zero.shape, len(self.design.terms)))
@@ -136,7 +136,7 @@ class Estimator:
         elif zero.any():
             fit = self._penalised(np.where(zero, penalties[~zero].min(), penalties))
         else:
-            fit = self._penalised(penalties)
+            fit = self._penalised(penalties, start)
         if zero.any():
             overlay(fit, self.unpenalised(), zero)
         fit.by_model["penalty"] = penalties
@@ -166,10 +166,14 @@ class Estimator:
     def _in_user_units(self, gap: np.ndarray) -> np.ndarray:
         return gap * ((2.0 if self._squared else 1.0) / self._multiplier)
 
-    def _penalised(self, penalties: np.ndarray) -> Fit:
+    def _penalised(self, penalties: np.ndarray, start: np.ndarray | None = None) -> Fit:
         loss, strength = self.design.loss, self._strength(penalties)
         approach = len(self.design.terms) > 16 and bool(self.underdetermined.any())
-        found = self._problem.path(strength, self._progress.advance, approach)
+        if start is None or not start.any():
+            found = self._problem.path(strength, self._progress.advance, approach)
+        else:
+            near = self._tensor(start if self._deviation is None else start * self._deviation)
+            found = self._problem.path(strength, self._progress.advance, start=near)
         w = found.w
         if self._deviation is not None:
             w = w / self._tensor(self._deviation)[:, None]

@@ -84,7 +84,7 @@ def keep_signs(design: Design, fit: Fit, signs: np.ndarray, every_cell: bool) ->
             values[:, 0].cpu().numpy()
             for values in (loss.accurate_rss(found.w), found.gap, found.allowed)
         )
-        better = wanted & (rss < best * (1 - _SAME_LOSS) - 2 * allowed)
+        better = wanted & (rss + 2 * allowed < best * (1 - _SAME_LOSS))
         best[better], fit.rss[better, 0] = rss[better], rss[better]
         fit.coefficients[better] = found.w.cpu().numpy()[better]
         fit.by_model["dual_gap"][better, 0] = gap[better]

@@ -9,6 +9,7 @@ from duckreg.jobs.apply import PredictJob, WaldTestJob
 from duckreg.jobs.base import Job, Task
 from duckreg.jobs.fit import TABLES, FitJob, MomentsJob, TextTargetJob
 from duckreg.jobs.judge import ImportanceJob, ScoreJob
+from duckreg.jobs.reweighted import ReweightedJob
 from duckreg.jobs.rolling import RollingJob
 from duckreg.jobs.targets import TargetsJob
 from duckreg.models.stored import StoredModel
@@ -46,4 +47,6 @@ def _start_one(task: Task, columns: Mapping[str, Column], runtime: Runtime) -> J
         return TextTargetJob(task, columns, runtime)
     if task.model is None and options.absorb:
         return AbsorbingJob(task, columns, runtime)
+    if task.model is None and task.request.reweights:
+        return ReweightedJob(task, columns, runtime)
     return JOBS[task.request.function.job](task, columns, runtime)

@@ -126,7 +126,7 @@ def _clear(values: Pointer, count: int) -> None:
 
 
 @routine
-def _accept(tiles: Pointer, width: int, check: Pointer, high: Pointer, low: Pointer) -> bool:
+def accept_plain(tiles: Pointer, width: int, check: Pointer, high: Pointer, low: Pointer) -> bool:
     if not gram.well_conditioned(tiles, high, width, check):
         return False
     for i in range(width):
@@ -165,7 +165,7 @@ def accumulate(
             if long and counts[ROUTE] == PLAIN:
                 _clear(tiles, len(work.tiles))
                 kept, logs, tallied = _try_plain(block, start, stop, shift, tally, tiles)
-                if kept >= 0 and _accept(tiles, width, check, high, low):
+                if kept >= 0 and accept_plain(tiles, width, check, high, low):
                     counts[KEPT] += kept
                     counts[LOG_WEIGHT] += logs
                     start = stop
@@ -196,7 +196,7 @@ def accept_product(matrix: np.ndarray, high: np.ndarray, low: np.ndarray, work: 
     for i in range(len(matrix)):
         for j in range(i + 1):
             tiles[gram.tiled(i, j)] = matrix[i, j]
-    return _accept(tiles, len(matrix), pointer(work.check), pointer(high), pointer(low))
+    return accept_plain(tiles, len(matrix), pointer(work.check), pointer(high), pointer(low))
 
 
 @kernel

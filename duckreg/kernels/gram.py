@@ -31,7 +31,7 @@ def tiled(i: int, j: int) -> int:
 
 
 @routine
-def _tile(a: Pointer, b: Pointer, stride: int, count: int, ahead: Pointer, out: Pointer) -> None:
+def tile(a: Pointer, b: Pointer, stride: int, count: int, ahead: Pointer, out: Pointer) -> None:
     s00 = s01 = s02 = s03 = s10 = s11 = s12 = s13 = splat(0.0)
     s20 = s21 = s22 = s23 = s30 = s31 = s32 = s33 = splat(0.0)
     for i in range(0, count, LANES):
@@ -53,7 +53,7 @@ def _tile(a: Pointer, b: Pointer, stride: int, count: int, ahead: Pointer, out: 
 
 
 @routine
-def _next_rows(block: Block, j: int, start: int) -> Pointer:
+def next_rows(block: Block, j: int, start: int) -> Pointer:
     """Where column j's next block will come from, so that memory works while we multiply."""
     if j < block.width and not block.gather:
         column = view_at(block.columns, j)
@@ -70,10 +70,10 @@ def add_plain(block: Block, start: int, count: int, tiles: Pointer) -> None:
             for j in range(panel, min(panel + _PANEL, i + 1)):
                 done += 1
                 a, b = at(block.values, 4 * i * STRIDE), at(block.values, 4 * j * STRIDE)
-                ahead = _next_rows(block, done, start)
-                _tile(a, b, STRIDE, count, ahead, at(tiles, 16 * packed(i, j)))
+                ahead = next_rows(block, done, start)
+                tile(a, b, STRIDE, count, ahead, at(tiles, 16 * packed(i, j)))
     for j in range(done + 1, block.width):  # a narrow block has fewer tiles than columns
-        ahead = _next_rows(block, j, start)
+        ahead = next_rows(block, j, start)
         for i in range(0, ROWS, 8):
             prefetch(ahead, i)
 
@@ -127,7 +127,7 @@ def add_exact(
         for i in range(panel, width, 2):
             for j in range(panel, min(panel + 4 * _PANEL, i + 1), 4):
                 done += 1
-                _exact_strip(block, i, j, count, _next_rows(block, done, start), strip)
+                _exact_strip(block, i, j, count, next_rows(block, done, start), strip)
                 for row in range(i, min(i + 2, width)):
                     place, part = packed(row, j), at(strip, 4 * (row - i))
                     for k in range(min(4, row + 1 - j)):
@@ -145,7 +145,7 @@ def well_conditioned(tiles: Pointer, high: Pointer, width: int, work: Pointer) -
         for left in range(0, top + 1, 4):
             for k in range(16):
                 dots[k] = 0.0
-            _tile(at(factor, top * stride), at(factor, left * stride), stride, left, dots, dots)
+            tile(at(factor, top * stride), at(factor, left * stride), stride, left, dots, dots)
             for i in range(top, min(top + 4, width)):
                 for j in range(left, min(left + 4, i + 1)):
                     entry = tiles[tiled(i, j)] + high[packed(i, j)]

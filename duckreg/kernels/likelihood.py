@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from duckreg.kernels.accumulate import KEPT, Cells, _accept
+from duckreg.kernels.accumulate import KEPT, Cells, accept_plain
 from duckreg.kernels.arrow import ABSENT, read_column, view_at
 from duckreg.kernels.block import (
     ROWS,
@@ -23,7 +23,7 @@ from duckreg.kernels.block import (
     source_row,
 )
 from duckreg.kernels.elementary import exp, if_above, larger, log1p, magnitude, over, smaller
-from duckreg.kernels.gram import _next_rows, _tile, add_plain
+from duckreg.kernels.gram import add_plain, next_rows, tile
 from duckreg.kernels.jit import Pointer, kernel, routine
 from duckreg.kernels.simd import LANES, at, fma, lane, load, pointer, prefetch, splat, store, total
 
@@ -305,7 +305,7 @@ def _judge_guess(
 def _descend_one(block: Block, start: int, count: int, residuals: Pointer, out: Pointer) -> None:
     for j in range(0, block.width, 2):
         x, a, b = at(block.values, j * STRIDE), splat(0.0), splat(0.0)
-        ahead, also = _next_rows(block, j + 1, start), _next_rows(block, j + 2, start)
+        ahead, also = next_rows(block, j + 1, start), next_rows(block, j + 2, start)
         for i in range(0, count, LANES):
             prefetch(ahead, i)
             prefetch(also, i)
@@ -324,8 +324,8 @@ def _descend_several(
     for j in range(0, block.width - 1, 4):
         for k in range(16):
             lines.tile[k] = 0.0
-        ahead = _next_rows(block, j + 1 + (done >> 2 & 3), start)
-        _tile(lines.scores, at(block.values, j * STRIDE), STRIDE, count, ahead, lines.tile)
+        ahead = next_rows(block, j + 1 + (done >> 2 & 3), start)
+        tile(lines.scores, at(block.values, j * STRIDE), STRIDE, count, ahead, lines.tile)
         for m in range(models):
             for k in range(min(4, block.width - j)):
                 out[done + m, j + k] += lines.tile[4 * m + k]
@@ -369,7 +369,7 @@ def accept_tiles(tiles: np.ndarray, cells: Cells, check: np.ndarray) -> bool:
     """Add plain products to the first cell, if the row kernel would have kept them."""
     high, low = pointer(cells.high), pointer(cells.low)
     cells.counts[0, KEPT] += 1
-    return _accept(pointer(tiles), cells.shift.shape[1], pointer(check), high, low)
+    return accept_plain(pointer(tiles), cells.shift.shape[1], pointer(check), high, low)
 
 
 @kernel

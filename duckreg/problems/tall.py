@@ -30,6 +30,16 @@ class Origin(NamedTuple):
     units: np.ndarray
 
 
+class FoldSums(NamedTuple):
+    """A cell for each fold of some groups that has rows."""
+
+    owner: np.ndarray  # position among those groups
+    rank: np.ndarray  # among the owner's folds
+    cells: np.ndarray  # of the summary
+    held: Sums
+    training: Sums
+
+
 def _mean_numbers(sums: Sums, chosen: np.ndarray, terms: Terms) -> np.ndarray:
     """[B, P]: for a cell that multiplies a number, that number's mean over all cells."""
 
@@ -216,7 +226,7 @@ class TallDesigns(Designs):
         owner = owner[cells]
         return owner, np.arange(len(cells)) - np.searchsorted(owner, owner), cells
 
-    def splits(self, groups: np.ndarray, intercept: bool, forward: bool) -> Iterator[Split]:
+    def fold_sums(self, groups: np.ndarray, forward: bool) -> FoldSums:
         owner, rank, cells = self._fold_cells(groups)
         source = self.summary.sums
 
@@ -235,6 +245,10 @@ class TallDesigns(Designs):
                 places = np.flatnonzero(rank == fold)
                 training.add(running, owner[places], places)
                 running.add(held, places, owner[places])
+        return FoldSums(owner, rank, cells, held, training)
+
+    def splits(self, groups: np.ndarray, intercept: bool, forward: bool) -> Iterator[Split]:
+        owner, rank, _, held, training = self.fold_sums(groups, forward)
         usable = np.flatnonzero(training.kept > 0)
         step = max(1, 2**24 // (len(self.terms) + 1) ** 2)
         for chosen in (usable[k : k + step] for k in range(0, len(usable), step)):

@@ -32,8 +32,14 @@ class Problem:
             loss = loss.rescaled(self._scale)
         self._loss, self._weights = loss, weights
 
-    def path(self, strength: Tensor, advance: Advance, underdetermined: bool = False) -> Solution:
-        """The fits at positive, falling strengths [B, K]."""
+    def path(
+        self,
+        strength: Tensor,
+        advance: Advance,
+        underdetermined: bool = False,
+        start: Tensor | None = None,
+    ) -> Solution:
+        """The fits at positive, falling strengths [B, K]. `start` [B, P] is near the first."""
         # A penalty already holds back what is only rounding, and beside an outlier it may be real.
         loss = self._loss.literal()
         if self._smooth:
@@ -43,7 +49,7 @@ class Problem:
             if underdetermined and self._ratio > 0:
                 strength = self._approached(strength)
             l1, l2 = strength * self._ratio, strength * (1 - self._ratio)
-            found = sparse_path(loss, self._weights, l1, l2, advance, l1.shape[1] - count)
+            found = sparse_path(loss, self._weights, l1, l2, advance, l1.shape[1] - count, start)
         w = found.w
         if self._scale is not None:
             w = w * self._scale[:, None]

@@ -20,16 +20,23 @@ _LEAST_CANDIDATES = 200
 
 
 def sparse_path(
-    loss: Loss, weights: Penalty, l1: Tensor, l2: Tensor, advance: Advance, lead_in: int = 0
+    loss: Loss,
+    weights: Penalty,
+    l1: Tensor,
+    l2: Tensor,
+    advance: Advance,
+    lead_in: int = 0,
+    start: Tensor | None = None,
 ) -> Solution:
-    """The fits at strengths [B, K], each starting from the last.
+    """The fits at strengths [B, K], each starting from the last, and the first from any `start`.
 
     The first `lead_in` steps serve only as starts, and are not returned.
     """
     if isinstance(loss, Observations):
         found = _wide_path(loss, weights, l1, l2, advance, lead_in)
     else:
-        found = _follow(loss, weights.scaled(l1, l2), loss.zeros(), advance, lead_in)
+        w = loss.zeros() if start is None else start * (loss.squares[:, :-1] > 0)
+        found = _follow(loss, weights.scaled(l1, l2), w, advance, lead_in)
     found = Solution(*(part[:, lead_in:] for part in found))
     solve_again(loss, weights, l1[:, lead_in:], l2[:, lead_in:], found, lambda: advance(0))
     return found

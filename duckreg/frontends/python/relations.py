@@ -16,11 +16,8 @@ from duckreg.frontends.python.sources import (
     batch_rows,
     cast_columns,
 )
-from duckreg.errors import repeated
 from duckreg.frontends.sql import interrupts, running
-from duckreg.errors import repeated
 from duckreg.frontends.sql.feeding import Feeding
-from duckreg.errors import repeated
 from duckreg.frontends.sql.signatures import PREFIX
 from duckreg.jobs import Job
 from duckreg.quoting import fold_case, identifier
