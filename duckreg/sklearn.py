@@ -25,6 +25,7 @@ __all__ = [
 ]  # fmt: skip
 
 Groups = Sequence[Sequence[int]] | None
+Alphas = int | Sequence[float] | np.ndarray
 GroupWeights = Literal["equal", "sqrt_size"]
 
 # Ridge's grid ends at a thousandth of the least eigenvalue. At this share of that, it shrinks
@@ -37,9 +38,20 @@ class _Linear(RegressorMixin, BaseEstimator):  # type: ignore[misc]
 
     _function: ClassVar[str]
     fit_intercept: bool
+    coef_: np.ndarray
+    model_: pl.DataFrame
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Sets `coef_`, `intercept_`, and `model_`, which is duckreg's table."""
+        """Set `coef_`, `intercept_`, and `model_`, which is duckreg's table.
+
+        Returns:
+            This estimator.
+
+        Raises:
+            ValueError: For gaps or a wrong shape, by scikit-learn's checks, and as a
+                `DuckregError` for a bad parameter or a fit that fails.
+        """
+        X, y = _unmasked(X), _unmasked(y)
         several = isinstance(self, MultiOutputMixin)
         X, y = validate_data(self, X, y, y_numeric=True, multi_output=several)
         options = self._options() | {"intercept": values.flag("fit_intercept", self.fit_intercept)}
@@ -56,11 +68,14 @@ class _Linear(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             estimates = np.c_[np.zeros(len(targets)), estimates]
         estimates = estimates if y.ndim == 2 else estimates[0]
         self.coef_, self.intercept_ = estimates[..., 1:], estimates.T[0]
+        if len(targets) == 1 and not isinstance(self, LinearRegression):  # as in scikit-learn
+            self.coef_ = self.coef_.ravel()
         return self
 
     def predict(self, X: Any) -> np.ndarray:
+        """A value for each row of X, or a row of them for several targets."""
         check_is_fitted(self)
-        return validate_data(self, X, reset=False) @ self.coef_.T + self.intercept_
+        return validate_data(self, _unmasked(X), reset=False) @ self.coef_.T + self.intercept_
 
     def _options(self) -> dict[str, Any]:
         given = self.get_params(deep=False)
@@ -78,8 +93,13 @@ class _Linear(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         return getattr(functions, self._function)(X, y, **options)
 
 
+def _unmasked(array: Any) -> Any:
+    """scikit-learn's checks refuse NaN, but would use the values under a mask."""
+    return array.astype(np.float64).filled(np.nan) if np.ma.is_masked(array) else array
+
+
 def _weights(sample_weight: Any, rows: int) -> np.ndarray:
-    weights = np.asarray(sample_weight, np.float64)
+    weights = np.asarray(_unmasked(sample_weight), np.float64)
     if not np.isfinite(weights).all() or not weights.any():
         raise DuckregError("sample_weight must be finite, and the weights cannot all be zero.")
     return np.full(rows, weights) if weights.ndim == 0 else weights
@@ -178,7 +198,8 @@ class GroupLasso(MultiOutputMixin, _Linear):  # type: ignore[misc]
 class _CrossValidated(_Linear):
     """Also sets `alpha_`."""
 
-    alphas: int | Sequence[float]
+    alphas: Alphas
+    alpha_: float
     cv: Any
 
     def _solve(self, X: Any, y: np.ndarray, options: dict[str, Any]) -> pl.DataFrame:
@@ -229,7 +250,7 @@ class RidgeCV(_CrossValidated):
 
     def __init__(
         self,
-        alphas: int | Sequence[float] = (0.1, 1.0, 10.0),
+        alphas: Alphas = (0.1, 1.0, 10.0),
         *,
         cv: Any = None,
         fit_intercept: bool = True,
@@ -249,7 +270,7 @@ class LassoCV(_CrossValidated):
         self,
         *,
         eps: float = 1e-3,
-        alphas: int | Sequence[float] = 100,
+        alphas: Alphas = 100,
         cv: Any = None,
         fit_intercept: bool = True,
         positive: bool = False,
@@ -269,7 +290,7 @@ class ElasticNetCV(_CrossValidated):
         *,
         l1_ratio: float | Sequence[float] = 0.5,
         eps: float = 1e-3,
-        alphas: int | Sequence[float] = 100,
+        alphas: Alphas = 100,
         cv: Any = None,
         fit_intercept: bool = True,
         positive: bool = False,
@@ -290,7 +311,7 @@ class GroupLassoCV(_CrossValidated):
         groups: Groups = None,
         group_weights: GroupWeights = "equal",
         eps: float = 1e-3,
-        alphas: int | Sequence[float] = 100,
+        alphas: Alphas = 100,
         cv: Any = None,
         fit_intercept: bool = True,
         device: str = "auto",

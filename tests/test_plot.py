@@ -519,3 +519,10 @@ def test_refusals(monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib.pyplot", None)
     with pytest.raises(duckreg.DuckregError, match=r'pip install ".\[plot\]"'):
         plot.coefficients(fit)
+
+
+def test_calibration_does_not_guess_the_wrong_event():
+    scored = pl.DataFrame({"y": ["bad", "good", "good", "bad"], "prediction": [0.9, 0.1, 0.2, 0.7]})
+    with pytest.raises(duckreg.DuckregError, match="Pass event"):
+        duckreg.plot.calibration(scored, "y")
+    assert "bad" in duckreg.plot.calibration(scored, "y", event="bad").get_ylabel()

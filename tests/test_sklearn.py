@@ -136,3 +136,11 @@ def test_scikit_learn_is_an_optional_extra(tmp_path):
             print("[sklearn]" in str(error))
     """
     assert in_new_process(script, tmp_path, prelude="") == ["False", "True"]
+
+
+def test_masked_values_are_refused_and_a_column_y_has_the_usual_shapes():
+    with pytest.raises(ValueError, match="NaN"):
+        ours.Ridge().fit(np.ma.masked_greater(X, 1), Y)
+    for name in ("LinearRegression", "Ridge", "Lasso"):
+        fits = (getattr(module, name)().fit(X, Y[:, None]) for module in (ours, linear_model))
+        assert len({(fit.coef_.shape, fit.predict(X).shape) for fit in fits}) == 1

@@ -41,10 +41,12 @@ class Deriver:
         if not self._expressions:
             return batch
         inputs = {name: reader.read(batch) for name, reader in self._inputs.items()}
-        if self._weights is not None and (absent := self._weights.read(batch) == 0).any():
-            for values in inputs.values():
-                values[absent] = np.nan
+        absent = [] if self._weights is None else np.flatnonzero(self._weights.read(batch) == 0)
+        for values in inputs.values():  # a row of weight 0 may hold anything, and has no gaps
+            values[absent] = np.nan
         made = [_evaluate(name, own, inputs, len(batch)) for name, own in self._expressions.items()]
+        for values in made:
+            values[absent] = 0.0
         return pa.record_batch([*batch.columns, *made], [*batch.schema.names, *self._expressions])
 
 

@@ -138,6 +138,14 @@ def _refuse_numbers_and_dates(name: str, text: pa.Array, rows: np.ndarray) -> No
             raise stored_as_text(message, name, text, what)
 
 
+def refuse_twin_outcomes(name: str, event: str, other: str) -> None:
+    if event.strip().casefold() == other.strip().casefold():
+        raise DuckregError(
+            f"The event is {event!r}, and {name!r} holds {other!r}, which looks the same but "
+            "would count as the other outcome. Spell them alike."
+        )
+
+
 def refuse_stray_levels(name: str, counts: dict[str, int]) -> None:
     if len(counts) > 1 and all(level.startswith(" ") for level in counts):
         raise PaddedLevels(

@@ -174,7 +174,7 @@ def plan_layout(request: Request, columns: Mapping[str, Column]) -> Layout:
         if name in columns:
             raise DuckregError(f"A term and a column are both named {name!r}. Rename the column.")
         for used in columns_of(expression):
-            require_number(columns[used], f"What {name} is computed from")
+            require_number(columns[used], f"An input of {'the offset' if name == OFFSET else name}")
     folds = filter(None, [options.fold_column])
     keys = (*layout.categories, *options.by, *folds, *layout.cluster, *options.absorb)
     for name in keys:

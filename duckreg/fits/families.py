@@ -20,6 +20,8 @@ class ConstantStep(NamedTuple):
 
 
 class Family(ABC):
+    """Its `deviance` must be smooth and convex in the score."""
+
     name: str
     code: int  # selects its loss, slope and curvature in the row kernel
     perfect: float  # a held-out deviance under this share of the null model's needs no lowering
@@ -92,7 +94,9 @@ class Poisson(Family):
         return ConstantStep(step, 2 * ((residual + variance) * step - residual), np.abs(step) <= 2)
 
     def deviance(self, target: np.ndarray, score: np.ndarray) -> np.ndarray:
-        return 2 * (special.xlogy(target, target) - target * score - target + self.mean(score))
+        with np.errstate(all="ignore"):
+            miss = np.log(target) - score  # in these terms nothing cancels where the fit is close
+            return 2 * np.where(target > 0, target * (miss + np.expm1(-miss)), self.mean(score))
 
     def allows(self, target: np.ndarray) -> np.ndarray:
         return target >= 0

@@ -52,6 +52,9 @@ _LEAST_SCORE, _MOST_SCORE = -500.0, 300.0
 # A row's share of Pearson's statistic is capped, since it only sets a scale.
 _LEAST_VARIANCE = 1e-8
 
+# Six terms of a series reach rounding while a logarithm misses by less than this.
+_CLOSE = 0.01
+
 _TOGETHER = 4
 
 
@@ -236,7 +239,13 @@ def _binomial(score: Any, target: Any) -> tuple[Any, Any, Any]:
 def _poisson(score: Any, target: Any, log_target: Any) -> tuple[Any, Any, Any]:
     """As `_binomial`."""
     mean = exp(smaller(larger(score, splat(_LEAST_SCORE)), splat(_MOST_SCORE)))
-    loss = fma(target, log_target - score, mean - target)
+    miss = log_target - score
+    # Where the mean is close to the target, the plain form cancels. This is miss + exp(-miss) - 1.
+    series = splat(1 / 120) - miss * (splat(1 / 720) - miss * splat(1 / 5040))
+    series = splat(1 / 2) - miss * (splat(1 / 6) - miss * (splat(1 / 24) - miss * series))
+    distance = if_above(target, splat(0.0), magnitude(miss), splat(1.0))
+    plain, close = fma(target, miss, mean - target), target * miss * miss * series
+    loss = if_above(distance, splat(_CLOSE), plain, close)
     return if_above(score, splat(_MOST_SCORE), splat(np.inf), loss), target - mean, mean
 
 

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from duckreg.columns.derived import Deriver
+from duckreg.columns.guards import refuse_twin_outcomes
 from duckreg.columns.keys import ValueIndex
 from duckreg.columns.labels import labels
 from duckreg.columns.names import Names
@@ -75,6 +76,11 @@ class OutcomeReader:
             self._matcher = Matcher([outcome.event], columns[self._name], runtime)
             self._seen = ValueIndex(runtime, name=self._name)
             return
+        if family is not None and plain and not columns[self._name].kind.numeric:
+            raise DuckregError(
+                f"This model was fitted on numbers, so it cannot judge the text in {self._name!r}. "
+                "Recode that column as it was in the fit."
+            )
         for name in self._inputs:
             require_number(columns[name], "target")
         self._deriver = Deriver({} if plain else {self._name: outcome.expression}, columns, runtime)
@@ -105,6 +111,8 @@ class OutcomeReader:
 
     def note_levels(self, others: set[str]) -> None:
         self.other_levels |= others
+        for other in others:
+            refuse_twin_outcomes(self._name, str(self._event), other)
         if len(self.other_levels) > 1:
             raise DuckregError(
                 f"The model's event is {self._event!r}, so {self._name!r} may have one other "

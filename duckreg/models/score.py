@@ -7,12 +7,12 @@ import numpy as np
 import polars as pl
 from scipy import special
 
-from duckreg.fits.families import Family
+from duckreg.fits.families import FAMILIES, Family
 from duckreg.fits.tables import ratio
 from duckreg.limits import require_memory
 
 # What is summed. The target is summed about one of its own values, so a constant has no spread.
-_ROWS, _TOTAL, _SQUARES, _SQUARED_ERRORS, _ABSOLUTE_ERRORS, _DEVIANCE, _SATURATED = range(7)
+_ROWS, _TOTAL, _SQUARES, _SQUARED_ERRORS, _ABSOLUTE_ERRORS, _DEVIANCE, _NULL = range(7)
 
 # A ranked row, with the room that sorting it takes.
 _RANKED_BYTES = 48
@@ -52,11 +52,24 @@ class Tally:
         with np.errstate(over="ignore"):
             summed = [None, moved, moved**2, errors**2, np.abs(errors)]
         if family is not None:
-            summed += [family.deviance(actual, scores), special.xlogy(actual, actual)]
-        for sums, values in zip(self._sums, summed, strict=False):
+            summed.append(family.deviance(actual, scores))
+        added = np.zeros_like(self._sums)
+        for sums, values in zip(added, summed, strict=False):
             sums += np.bincount(cells, values, len(sums))
+        if family is not None and family.name == "poisson":
+            about_means = _poisson_deviance(actual, _means(added, self._shift)[cells])
+            added[_NULL] = np.bincount(cells, about_means, len(self._shift))
+        self._sums = self._pooled(self._sums, added, self._shift)
         if family is not None and family.name == "binomial":
             self._keep(Ranked(cells.astype(np.int32), scores, actual == 1))
+
+    def _pooled(self, first: np.ndarray, second: np.ndarray, shift: np.ndarray) -> np.ndarray:
+        """A null deviance is about its own rows' mean, and gains as that moves to the joint one."""
+        both = first + second
+        for own in (first, second) if self._family is FAMILIES["poisson"] else ():
+            gain = _poisson_deviance(_means(own, shift), _means(both, shift))
+            both[_NULL] += np.where(own[_ROWS] > 0, own[_ROWS] * gain, 0.0)
+        return both
 
     def _keep(self, rows: Ranked) -> None:
         self._ranked.append(rows)
@@ -72,7 +85,7 @@ class Tally:
         theirs[_SQUARES] += move * (theirs[_TOTAL] + total)
         theirs[_TOTAL] = total
         self._shift[cells] = shift
-        self._sums[:, cells] += theirs
+        self._sums[:, cells] = self._pooled(self._sums[:, cells], theirs, shift)
         for rows in other._ranked:
             self._keep(rows._replace(cells=cells.astype(np.int32)[rows.cells]))
 
@@ -89,9 +102,9 @@ class Tally:
         }
         if family is None:
             return measures
-        mean, binary = self._shift[:count] + ratio(sums[_TOTAL], rows), family.name == "binomial"
-        at_mean = special.xlogy(mean, mean) + (special.xlogy(1 - mean, 1 - mean) if binary else 0)
-        null = np.where(spread > 0, 2 * (sums[_SATURATED] - rows * at_mean), np.nan)
+        mean, binary = _means(sums, self._shift[:count]), family.name == "binomial"
+        null = 2 * rows * (special.entr(mean) + special.entr(1 - mean)) if binary else sums[_NULL]
+        null = np.where(spread > 0, null, np.nan)
         deviance = ratio(sums[_DEVIANCE], rows)
         return measures | {
             "r2": 1 - ratio(sums[_DEVIANCE], null),
@@ -99,6 +112,15 @@ class Tally:
             "auc": _areas(self._ranked, count),
             "deviance": deviance,
         }
+
+
+def _means(sums: np.ndarray, shift: np.ndarray) -> np.ndarray:
+    return np.maximum(shift + ratio(sums[_TOTAL], sums[_ROWS]), 0.0)
+
+
+def _poisson_deviance(target: np.ndarray, mean: np.ndarray) -> np.ndarray:
+    with np.errstate(divide="ignore"):
+        return FAMILIES["poisson"].deviance(target, np.log(mean))
 
 
 def require_room_to_rank(rows: int) -> None:

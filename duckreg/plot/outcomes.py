@@ -33,7 +33,10 @@ def read(result: Any, target: str, output: str, event: str | None = None) -> Out
     table = tables.collect(opened, [*columns_of(left_side), output])
     predicted, label = _numbers(table.get_column(output)), canvas.label(target)
     if left_side == target and table.get_column(target).dtype in _TEXT:
+        guessed = event is None
         actual, event = _events(table.get_column(target), event)
+        if guessed:
+            _require_event(actual, predicted, event)
         label = f"{label} = {canvas.label(event)}"
     elif event is not None:
         raise DuckregError(f"event names a level of a text target, but {target!r} is not text.")
@@ -75,6 +78,16 @@ def _numbers(column: pl.Series) -> np.ndarray:
             f"The column {column.name!r} must hold numbers, but has type {column.dtype}."
         )
     return column.cast(pl.Float64).to_numpy()
+
+
+def _require_event(actual: np.ndarray, predicted: np.ndarray, event: str) -> None:
+    """The order of an enum's levels can be lost on the way from the fit."""
+    yes, no = (predicted[(actual == value) & np.isfinite(predicted)] for value in (1, 0))
+    if len(yes) and len(no) and yes.mean() < no.mean():
+        raise DuckregError(
+            f"The predictions are lower on the rows of {event!r}, so that may not be the level "
+            "which they predict. Pass event, from the model's column of that name."
+        )
 
 
 def _events(column: pl.Series, event: str | None) -> tuple[np.ndarray, str]:

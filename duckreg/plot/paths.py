@@ -42,7 +42,7 @@ def path(
     keys, table = tables.read(result, [*_PATH, "estimate"], "a _path function")
     tables.require_one_group(keys)
     tables.require_distinct(table, "term", "step")
-    has_zero = 0 in table["penalty"]
+    has_zero = bool((table["penalty"] == 0).any())
     table = _positive_penalties(tables.with_defaults(table))
     identity = ["term", "feature", "level"]
     peaks = table.with_columns(pl.col("estimate").abs().max().over(identity))

@@ -133,6 +133,8 @@ def _checked(function: Function, arguments: Mapping[str, Any]) -> dict[str, Any]
     for name, value in arguments.items():
         if name not in function.parameters:
             hint = suggestion(SLIPS.get(name, name), function.parameters)
+            if name == "family" and function.job == "ols":
+                hint = "Without a penalty, each family has its own model: ols, logistic or poisson."
             raise DuckregError(f"{function.name} has no option {name!r}. {hint}")
         if value is not None and name != "model":
             shown, check, _ = DECLARED[name]

@@ -108,7 +108,7 @@ def test_a_familys_intervals_and_tests_equal_statsmodels(sql, family):
     theirs = sm.GLM(frame["y"].cast(pl.Float64).to_numpy(), x, kind).fit()
     model = by_hand(family)[:3].with_columns(
         estimate=theirs.params, df_resid=pl.lit(None, pl.Int64), sigma=pl.lit(None, pl.Float64),
-        covariance_root=pl.Series(np.linalg.cholesky(theirs.cov_params()).tolist()),
+        covariance_root=pl.Series(np.linalg.cholesky(theirs.cov_params()).tolist()), root_negatives=0,
     )  # fmt: skip
     found = sql.predict(frame, model, interval="confidence")
     assert_allclose(found[:, -2:], theirs.get_prediction(x).conf_int())

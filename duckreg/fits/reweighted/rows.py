@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from duckreg.columns.guards import refuse_twin_outcomes
 from duckreg.columns.labels import labels
 from duckreg.columns.values import sort_order
 from duckreg.errors import DuckregError, listing
@@ -69,7 +70,9 @@ def _event(family: Family, summary: Summary) -> tuple[int, str | None]:
     if len(names) != 2:
         some = "only the level" if len(names) == 1 else "the levels"
         raise _wrong_target(family, summary, f"{some} {listing(names, 4)}")
-    return int(levels.slots[order[1]]), names[1]
+    refuse_twin_outcomes(layout.outcome, str(names[1]), str(names[0]))
+    event = 0 if [str(name).lower() for name in names] in (["1", "0"], ["true", "false"]) else 1
+    return int(levels.slots[order[event]]), names[event]
 
 
 class Rows:

@@ -217,6 +217,16 @@ class ArraySource(Source):
         self.names = [*self.names, *names]
         return names if several else name
 
+    def require_width(self, reads: Sequence[str]) -> None:
+        """For a model that seems to have been fitted on every column of a narrower array."""
+        columns, wanted = self._blocks[0].names, set(reads)
+        used = [name for name in columns if name in wanted]
+        if len(used) < len(columns) and used == columns[: len(used)]:
+            raise DuckregError(
+                f"The array has {len(columns):,} columns, but the model reads {len(used):,}. "
+                f"Check its shape; if the rest are not features, pass X[:, :{len(used)}]."
+            )
+
     def open(self, names: list[str]) -> Opened:
         wanted = set(names)
         chosen = [

@@ -70,6 +70,8 @@ def run(function: Function, data: Any, arguments: dict[str, Any]) -> pl.DataFram
         stored = as_source(arguments["model"], "model") if "model" in arguments else None
         model = None if stored is None else read_model(stored)
         task = jobs.prepare(request, Names(source.names), model)
+        if isinstance(source, ArraySource) and model is not None:
+            source.require_width(task.reads)
         if function.adds_a_column:
             if isinstance(source, ArraySource):  # whose columns would have to be copied
                 return _result(source, task, runtime)

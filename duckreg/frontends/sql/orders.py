@@ -4,6 +4,7 @@ import itertools
 import json
 from typing import Any, NamedTuple
 
+from duckreg.errors import DuckregError
 from duckreg.frontends.sql import interrupts
 from duckreg.request.functions import FUNCTIONS
 from duckreg.request.parse import SLIPS, Request, parse
@@ -33,7 +34,12 @@ class Order(NamedTuple):
 
     def request(self) -> Request:
         given = {name: value for name, value in self.arguments.items() if name != "source"}
-        return parse(FUNCTIONS[self.name], given)
+        try:
+            return parse(FUNCTIONS[self.name], given)
+        except DuckregError as error:
+            if "but got False" in str(error):  # which is what `weights = 'w'` comes to
+                error.args = (f"{error} Name an option with :=, not with =.",)
+            raise
 
 
 def instead(slip: str) -> str:

@@ -237,3 +237,10 @@ def test_an_array_is_no_model():
 def test_a_tensor_on_a_gpu():
     x, y = torch.tensor(X, device="cuda"), torch.tensor(Y, device="cuda")
     assert_same(duckreg.lasso(x, y, 0.1), duckreg.lasso(X, Y, 0.1))
+
+
+def test_an_array_of_another_shape_is_not_predicted():
+    model = duckreg.ols(X, Y)
+    for other in (X.T, np.c_[np.ones(len(X)), X]):
+        with pytest.raises(duckreg.DuckregError, match="Check its shape"):
+            duckreg.predict(other, model)
