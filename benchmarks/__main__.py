@@ -15,6 +15,7 @@ def wanted(name):
 
 
 warnings.filterwarnings("ignore", module="sklearn")  # it often stops short; the checks decide
+warnings.filterwarnings("ignore", ".* singleton fixed effect")
 print(timing.HEADER)
 for name in MODULES.split():
     for suite in importlib.import_module(f"benchmarks.{name}").SUITES:

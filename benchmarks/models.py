@@ -16,9 +16,10 @@ from benchmarks.timing import Case
 def interactions():
     rng, rows, formula = np.random.default_rng(0), 2_000_000, "y ~ a * x + b * z"
     (a, b), (x, z, noise) = rng.integers(0, 20, (2, rows)), rng.standard_normal((3, rows))
-    levels = pl.Enum([f"level {k:02}" for k in range(20)])
+    names = [f"level {k:02}" for k in range(20)]
+    levels = pl.Series(names, dtype=pl.Enum(names))
     frame = pl.DataFrame({"x": x, "z": z, "y": a % 3 * x + b % 4 * z + a - b + noise}).with_columns(
-        a=pl.Series(a, dtype=pl.UInt8).cast(levels), b=pl.Series(b, dtype=pl.UInt8).cast(levels)
+        a=levels[a], b=levels[b]
     )
     con = database(frame)
 

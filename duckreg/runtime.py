@@ -21,9 +21,13 @@ Result = TypeVar("Result")
 _GPU_WIDTH, _GPU_PRODUCTS = 256, 1e11
 
 
+CPU = torch.device("cpu")
+
+
 def _named_device(name: str) -> torch.device:
-    found = torch.cuda.device_count() if name != "cpu" else 0
-    if name != "cpu" and int(name.partition(":")[2] or 0) >= found:
+    if name == "cpu":
+        return CPU
+    if int(name.partition(":")[2] or 0) >= (found := torch.cuda.device_count()):
         raise DuckregError(
             f"device {name!r} is not available: torch sees {found} CUDA devices. "
             "Use 'cpu' or 'auto'; duckreg_devices() lists the choices."

@@ -41,7 +41,7 @@ class Deriver:
         if not self._expressions:
             return batch
         inputs = {name: reader.read(batch) for name, reader in self._inputs.items()}
-        absent = [] if self._weights is None else np.flatnonzero(self._weights.read(batch) == 0)
+        absent = slice(0) if self._weights is None else self._weights.read(batch) == 0
         for values in inputs.values():  # a row of weight 0 may hold anything, and has no gaps
             values[absent] = np.nan
         made = [_evaluate(name, own, inputs, len(batch)) for name, own in self._expressions.items()]

@@ -42,17 +42,20 @@ class Layout:
     outcome: str | None = None  # a category of two levels that is the target
     absorb: tuple[str, ...] = ()
 
+    def __hash__(self) -> int:
+        return hash((self.target, len(self.features)))
+
     @functools.cached_property
     def numbers(self) -> tuple[str, ...]:
         others = {*self.categories, *self.interactions}
         numeric = tuple(n for n in self.features if n not in others) if others else self.features
         return numeric if self.target is None else (*numeric, self.target)
 
-    @property
+    @functools.cached_property
     def width(self) -> int:
         return 1 + len(self.numbers)
 
-    @property
+    @functools.cached_property
     def imputed(self) -> int:
         """How many of the numbers may have gaps, each with a slot that marks them."""
         keeps_gaps = self.missing in ("impute", "pairwise")

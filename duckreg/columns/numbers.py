@@ -90,11 +90,13 @@ class Numbers:
             found.append(way)
         codes, divisors = map(np.array, zip(*found, strict=True))
         rounding = TYPE_ROUNDING[codes]
-        rounding[[j for j, kind in odd.items() if kind == pa.float16()]] = _HALF
+        for j, kind in odd.items():
+            rounding[j] = _HALF if kind == pa.float16() else rounding[j]
         self.widen(divisors, rounding)
         self._converted = sorted({*odd, *np.flatnonzero(divisors != self.divisors).tolist()})
         self._positions, self._codes, self._schema = np.array(positions), codes, schema
-        self._positions[self._converted] = len(types) + np.arange(len(self._converted))
+        if self._converted:
+            self._positions[self._converted] = len(types) + np.arange(len(self._converted))
 
     def _convert(self, batch: pa.RecordBatch) -> tuple[pa.RecordBatch, np.ndarray]:
         """The batch with converted columns after its own, and how to read them all."""

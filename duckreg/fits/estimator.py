@@ -65,10 +65,10 @@ class Estimator:
         if stated.sqrt_size:
             sizes = Penalty(l1, l2, group).total(self._tensor(design.present).double())
             l1 = l1 * sizes.clamp(min=1).sqrt()
-        free = None if self._factors.all() else self._tensor(np.flatnonzero(self._factors == 0))
+        free = self._tensor(np.flatnonzero(self._factors == 0)) if stated.factors else None
         signs = self._tensor(term_signs(design.terms, stated.signs)) if stated.signs.any else None
         self._weights = Penalty(l1, l2, group, signs)
-        self._problem = Problem(loss, self._weights, free, self._ratio)
+        self._problem = Problem(loss, self._weights, free, self._ratio, even=not stated.factors)
         self.underdetermined = design.present.sum(1) > design.rows
 
     def _tensor(self, values: np.ndarray) -> torch.Tensor:

@@ -132,7 +132,7 @@ def model_table(
         _alias_explained(fit, design.absorbed.explained)
     shown = np.concatenate([np.full((count, 1), design.shows_intercept), design.present], 1)
     shown[:, -1] |= ~shown.any(1)  # a group without rows still gets its status
-    sizes = np.repeat(shown.sum(1), steps)
+    sizes = shown.sum(1).repeat(steps)
     everything = sizes.sum() == count * steps * (terms + 1)
     mask = None if everything else np.repeat(shown[:, None], steps, 1)
 
@@ -144,7 +144,7 @@ def model_table(
         return values.repeat(sizes if values.size == len(sizes) else sizes[::steps] * steps)
 
     failed = fit.failure != OK
-    status = np.repeat(fit.failure[:, :, None], terms + 1, 2)
+    status = fit.failure[:, :, None].repeat(terms + 1, 2)
     if fit.term_status is not None:
         status[~failed, 1:] = fit.term_status[~failed]
     by_term = {"estimate": fit.estimates(design), **fit.by_term, "fill": _fills(design, failed)}

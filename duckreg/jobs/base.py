@@ -1,5 +1,6 @@
 """The interface that every front end drives: `update` or `merge` with rows, then `finish`."""
 
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -8,7 +9,9 @@ from typing import Any
 import pyarrow as pa
 
 from duckreg.columns.batches import RowStore
+from duckreg.columns.layout import Layout
 from duckreg.columns.names import Names, needed_columns, resolve
+from duckreg.columns.planning import plan_layout
 from duckreg.columns.types import Column
 from duckreg.models.outcomes import Outcome
 from duckreg.models.predict import Outputs
@@ -29,6 +32,19 @@ class Task:
     # The source's name for each of the model's columns.
     inputs: dict[str, str] = field(default_factory=dict)
     resident: bool = False  # the caller holds all the rows in memory anyway
+
+    @functools.cached_property
+    def _layouts(self) -> dict[tuple[Column, ...], Layout]:
+        return {}
+
+    def layout(self, columns: Mapping[str, Column]) -> Layout:
+        """A task may be used again, mostly on the same types."""
+        types = tuple(columns.values())
+        if (layout := self._layouts.get(types)) is None:
+            self._layouts.clear()
+            layout = self._layouts[types] = plan_layout(self.request, columns)
+        return layout
+
     outputs: Outputs | None = None  # what `predict` adds
     outcomes: Sequence[Outcome] = ()  # what the model is judged against
 

@@ -10,7 +10,6 @@ from duckreg.columns.batches import HeldRows, RowStore
 from duckreg.columns.guards import not_numbers
 from duckreg.columns.layout import Layout
 from duckreg.columns.levels import guard_levels
-from duckreg.columns.planning import plan_layout
 from duckreg.columns.requirements import require_number
 from duckreg.columns.types import Column
 from duckreg.fits import inference
@@ -63,7 +62,7 @@ class FitJob(Job):
         layout: Layout | None = None,
     ) -> None:
         super().__init__(task, columns, runtime)
-        self.layout = layout or plan_layout(task.request, columns)
+        self.layout = layout or task.layout(columns)
         request = task.request
         self.store = RowStore(task.resident) if request.looks_again else None
         self._penalised = request.function.penalty is not None

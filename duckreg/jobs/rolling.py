@@ -7,7 +7,6 @@ import pyarrow as pa
 import torch
 
 from duckreg.columns.batches import HeldRows
-from duckreg.columns.planning import plan_layout
 from duckreg.columns.types import Column
 from duckreg.columns.values import as_frame
 from duckreg.fits.rolling import Rolling
@@ -23,7 +22,7 @@ class RollingJob(Job):
     def __init__(self, task: Task, columns: Mapping[str, Column], runtime: Runtime) -> None:
         super().__init__(task, columns, runtime)
         require_polars_threads()
-        self._layout = plan_layout(task.request, columns)
+        self._layout = task.layout(columns)
         self._held = HeldRows(self._layout)
 
     def update(self, batch: pa.RecordBatch) -> None:

@@ -15,7 +15,6 @@ import pyarrow as pa
 from duckreg.columns.batches import RowStore
 from duckreg.columns.layout import Layout
 from duckreg.columns.names import needed_columns
-from duckreg.columns.planning import plan_layout
 from duckreg.columns.types import Column, Kind
 from duckreg.columns.values import as_frame, group_order, is_missing
 from duckreg.errors import DuckregError
@@ -112,9 +111,6 @@ class TargetsJob(Job):
         request = replace(request, options=replace(request.options, target=name), targets=(name,))
         return replace(self.task, request=request, reads=needed_columns(request))
 
-    def _layout(self, target: int) -> Layout:
-        return plan_layout(self._task(target).request, self.columns)
-
     def _scans(self) -> Iterator[Sequence[int]]:
         """The targets of each scan."""
         request, count = self.task.request, len(self._targets)
@@ -155,7 +151,8 @@ class TargetsJob(Job):
         yield table.select(*keys, pl.exclude(_GROUP))
 
     def _together(self, targets: Sequence[int]) -> Iterator[pl.DataFrame]:
-        alone, task = self._layout(targets[-1]), self._task(targets[-1])
+        task = self._task(targets[-1])
+        alone = task.layout(self.columns)
         names = [self._targets[k] for k in targets]
         task = replace(task, reads=[*task.reads, *names[:-1]])
         job = FitJob(task, self.columns, self.runtime, joint_layout(alone, names))

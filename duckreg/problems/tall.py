@@ -10,7 +10,7 @@ from duckreg.columns.levels import guard_levels
 from duckreg.kernels import cholesky, transform
 from duckreg.kernels.accumulate import KEPT
 from duckreg.problems.design import SMALLEST, Design, Designs, Split, fold_ranks, require_squarable
-from duckreg.problems.terms import Terms
+from duckreg.problems.terms import Terms, numeric_terms
 from duckreg.runtime import Runtime
 from duckreg.scans.summary import Summary
 from duckreg.scans.sums import Sums, packed_size
@@ -86,7 +86,7 @@ class TermSums:
             )
             sums, chosen = _filled(sums, chosen, terms, self.cell_fills), np.arange(len(chosen))
         self._sums, self._chosen, self._terms, self._runtime = sums, chosen, terms, runtime
-        self._type_rounding = terms.rounding(rounding)
+        self._type_rounding = rounding
         self._offset, self._spread, self._squares = sums.locate(chosen, terms.pick)
         self._weight = sums.cells.high[chosen, 0]
         shift = terms.by_slot(sums.shift[chosen], 0.0)
@@ -139,7 +139,7 @@ class TermSums:
         if intercept:
             origin = origin._replace(units=origin.units * (self._spread > 0))
         counts = self._squares[:, :-1]
-        if self._terms.is_scaled.any():
+        if self._terms.layout.interactions:
             counts = sums.cells.high[chosen[:, None], packed_size(self._terms.counted_in)]
         return Design(
             terms=self._terms,
@@ -161,8 +161,8 @@ class TermSums:
         """The length of the rounding error in each column; if `literal`, as if it held doubles."""
         summed = np.sqrt(self._squares[which])
         whole = summed + np.abs(self._shift[which]) * np.sqrt(self._weight[which, None])
-        rounding = np.minimum(self._type_rounding, 1.0) if literal else self._type_rounding
-        rounded = whole * rounding
+        rounding = self._terms.rounding(self._type_rounding)
+        rounded = whole * (np.minimum(rounding, 1.0) if literal else rounding)
         return _EPSILON * (_SUM_NOISE * (summed if intercept else whole) + _SOURCE_NOISE * rounded)
 
 
@@ -182,7 +182,10 @@ def factor_slots(sums: Sums) -> np.ndarray:
 class TallDesigns(Designs):
     def __init__(self, summary: Summary, runtime: Runtime, penalised: bool = False) -> None:
         guard_levels(summary.layout, summary.levels)
-        terms = Terms(summary.layout, summary.levels, summary.crossed, penalised)
+        layout, levels = summary.layout, summary.levels
+        terms = (
+            Terms(layout, levels, summary.crossed, penalised) if levels else numeric_terms(layout)
+        )
         super().__init__(terms, summary.keys, summary.gaps, runtime)
         self.summary = summary
         self.totals = summary.sums

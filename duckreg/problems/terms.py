@@ -231,3 +231,9 @@ class Terms:
                 least = np.where(present[:, own], preference, len(self)).min(1, initial=len(self))
                 reference[:, own] |= preference == least[:, None]
         return reference & present
+
+
+@functools.lru_cache(8)
+def numeric_terms(layout: Layout) -> Terms:
+    """Without categories they follow from the layout alone, so repeated fits can share them."""
+    return Terms(layout, ())

@@ -41,8 +41,12 @@ def runs(
     long_runs, in_cache = count * max(768, 2 * width), 2**22 // width
     # With very many cells a run of 50 rows matters more than the cache.
     step = max(2**17 // width, min(long_runs, max(in_cache, 50 * count)))
-    for start in range(rows[0], rows[1], step):
-        yield sort_by_cell(cells, (start, min(start + step, rows[1])), wanted)
+    # They are equal, since a short remainder would leave runs that only the exact route can take.
+    size = rows[1] - rows[0]
+    parts = max(1, size // step)
+    for k in range(parts):
+        stretch = rows[0] + size * k // parts, rows[0] + size * (k + 1) // parts
+        yield sort_by_cell(cells, stretch, wanted)
 
 
 class CpuKernel:

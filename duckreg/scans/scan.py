@@ -13,7 +13,7 @@ from duckreg.columns.layout import Layout
 from duckreg.columns.levels import guard_levels
 from duckreg.columns.types import Column
 from duckreg.errors import DuckregError
-from duckreg.runtime import Runtime
+from duckreg.runtime import CPU, Runtime
 from duckreg.scans.cpu import CpuKernel
 from duckreg.scans.gpu import TorchKernel
 from duckreg.scans.summary import Summary
@@ -44,7 +44,7 @@ class Scan:
         self._rows = 0
 
     def uses_torch(self) -> bool:
-        return self._runtime.device.type == "cuda"
+        return self._runtime.device != CPU
 
     def footprint(self) -> int:
         """Bytes of sums, and of the rows that `update` gathers for them."""

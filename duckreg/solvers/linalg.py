@@ -41,9 +41,9 @@ def exceeds(matrix: Tensor, least: float) -> Tensor:
 
 def solve_triangular(matrix: Tensor, right: Tensor, upper: bool = False) -> Tensor:
     """x with matrix x = right, both [B, P]. One matrix may serve all."""
-    if len(matrix) < len(right):
+    if matrix.shape[0] < right.shape[0]:
         return torch.linalg.solve_triangular(matrix[0], right.T, upper=upper).T
-    return torch.linalg.solve_triangular(matrix, right[..., None], upper=upper)[..., 0]
+    return torch.linalg.solve_triangular(matrix, right.unsqueeze(-1), upper=upper).squeeze(-1)
 
 
 def solve_factored(lower: Tensor, right: Tensor) -> Tensor:

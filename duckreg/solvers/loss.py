@@ -75,8 +75,8 @@ class Loss(ABC):
 
     def reach(self, w: Tensor) -> Tensor:
         """[B, K]: the size of the parts that add up to the residual, which sets its rounding."""
-        squares = self.squares[:, :, None]
-        return torch.baddbmm(squares[:, -1:], w * w, squares[:, :-1])[:, :, 0].sqrt_()
+        terms, target = self.squares.unsqueeze(2).split_with_sizes((self.terms, 1), 1)
+        return torch.baddbmm(target, w * w, terms).squeeze(2).sqrt_()
 
     @abstractmethod
     def rows(self, problems: Tensor) -> "Observations":
@@ -179,7 +179,8 @@ class Gram(Loss):
         self, matrix: Tensor, exact: ExactFactor | None = None, literal: bool = False
     ) -> None:
         self.matrix, self._exact, self._literal = matrix, exact, literal
-        self.xx, self.xy = matrix[:, :-1, :-1], matrix[:, -1:, :-1]
+        terms = matrix.shape[1] - 1
+        self.xx, self.xy = matrix.narrow(2, 0, terms).split_with_sizes((terms, 1), 1)
 
     @functools.cached_property
     def squares(self) -> Tensor:
@@ -231,7 +232,9 @@ class Gram(Loss):
         )
 
     def literal(self) -> "Gram":
-        return Gram(self.matrix, self._exact, literal=True)
+        other = Gram(self.matrix, self._exact, literal=True)
+        other.squares = self.squares
+        return other
 
     def factor(self, problems: Tensor, used: Tensor, ridge: Tensor) -> Tensor:
         """Accurate Cholesky factors of the terms `used` [chosen, P], with their ridge, and y."""
@@ -261,7 +264,8 @@ class Gram(Loss):
 
     def accurate_rss(self, w: Tensor, beside: Tensor | float = 0.0) -> Tensor:
         rss = self.rss(w)
-        doubtful = self.reach(w).square_() * (ROUNDING / _RSS_ERROR) > rss + beside
+        reach = self.reach(w)
+        doubtful = torch.addcmul(rss + beside, reach, reach, value=-ROUNDING / _RSS_ERROR) < 0
         if doubtful.any():
             hard = doubtful.any(1).nonzero()[:, 0]
             rss[hard] = self.exact_rss(hard, w[hard])

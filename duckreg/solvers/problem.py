@@ -18,8 +18,13 @@ _APPROACH = 0.6
 
 
 class Problem:
-    def __init__(self, loss: Loss, weights: Penalty, free: Tensor | None, l1_ratio: float) -> None:
-        """`weights` holds each term's factors [1 or B, P]; `free` lists the terms with none."""
+    def __init__(
+        self, loss: Loss, weights: Penalty, free: Tensor | None, l1_ratio: float, even: bool = False
+    ) -> None:
+        """`weights` holds each term's factors [1 or B, P], which are 1 if `even`.
+
+        `free` lists the terms with none.
+        """
         if free is not None and weights.signs is not None:
             free = free[weights.signs[free] == 0]  # only these have a best value in closed form
         self._ratio, self._free = l1_ratio, free if free is not None and len(free) else None
@@ -27,7 +32,7 @@ class Problem:
         self._scale = None
         if self._free is not None:
             loss, self._free_fit = loss.eliminate(self._free)
-        if self._smooth and (weights.l2 != 1).any():
+        if self._smooth and not even:
             self._scale = reciprocal(weights.l2.sqrt())
             loss = loss.rescaled(self._scale)
         self._loss, self._weights = loss, weights

@@ -13,6 +13,7 @@ from duckreg.solvers.linalg import (
     exceeds,
     null_projector,
     scaled_spectrum,
+    solve_factored,
     solve_triangular,
     without_rounding,
 )
@@ -52,7 +53,7 @@ def _solve(loss: Loss, l2: Tensor, advance: Callable[[int], None]) -> tuple[Tens
     by_cholesky = _each_strength if isinstance(loss, SharedGram) else _by_cholesky
     if l2.shape[1] == 1:
         w, gap = by_cholesky(loss, l2)
-        return w[:, None], gap[:, None]
+        return w.unsqueeze(1), gap.unsqueeze(1)
     if l2.shape[1] > _FEW:
         values, vectors = torch.linalg.eigh(loss.xx)
         vectors = vectors.squeeze(0)  # so that shared ones are not copied for each problem
@@ -74,8 +75,8 @@ def _solve(loss: Loss, l2: Tensor, advance: Callable[[int], None]) -> tuple[Tens
 
 def _gap(loss: Loss, l2: Tensor, w: Tensor) -> tuple[Tensor, Tensor]:
     """The gap, and the residual of the optimality conditions that it comes from."""
-    residual = torch.addcmul(loss.descent(w), l2[:, :, None], w, value=-1)
-    return torch.linalg.vecdot(residual, residual) / (2 * l2), residual
+    residual = torch.addcmul(loss.descent(w), l2.unsqueeze(2), w, value=-1)
+    return torch.linalg.vecdot(residual, residual) / (l2 + l2), residual
 
 
 def _checked_gap(loss: Loss, l2: Tensor, w: Tensor) -> tuple[Tensor, Tensor]:
@@ -96,12 +97,12 @@ def _each_strength(loss: Gram, l2: Tensor) -> tuple[Tensor, Tensor]:
 
 def _by_cholesky(loss: Gram, l2: Tensor) -> tuple[Tensor, Tensor]:
     matrix = loss.xx.clone()
-    diagonal(matrix).add_(l2[: len(matrix)])
+    diagonal(matrix).add_(l2[: matrix.shape[0]])
     lower = torch.linalg.cholesky_ex(matrix).L
-    w = solve_triangular(lower.mT, solve_triangular(lower, loss.xy[:, 0]), upper=True)
-    gap, residual = _gap(loss, l2, w[:, None])
-    gap = gap[:, 0]
-    if (loss.squares[:, :-1] * _EASY < l2).all():
+    w = solve_factored(lower, loss.xy.squeeze(1))
+    gap, residual = _gap(loss, l2, w.unsqueeze(1))
+    gap = gap.squeeze(1)
+    if (loss.squares.narrow(1, 0, loss.terms) * _EASY < l2).all():
         return w, gap
     # A tiny strength makes the first gap loose; at the best dual point it is Newton's decrement.
     gap = gap.minimum(solve_triangular(lower, residual[:, 0]).square().sum(-1) / 2)

@@ -1,6 +1,8 @@
 """Run one call from Python: find the source, have it deliver its rows, return a Polars frame."""
 
+import functools
 import sys
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
 from typing import Any
@@ -23,6 +25,8 @@ from duckreg.request.functions import FUNCTIONS, Function
 from duckreg.request.parse import parse
 from duckreg.runtime import Runtime
 from duckreg.scans.summary import Summary
+
+_PLAIN, _FEW_COLUMNS = (str, int, float, bool, type(None)), 1000
 
 
 def _is_instance(value: object, module: str, name: str) -> bool:
@@ -54,6 +58,25 @@ def read_model(model: Source) -> StoredModel:
     return StoredModel(model.table(), Runtime.start("cpu", None, Progress()))
 
 
+def _recalled_task(
+    function: Function, arguments: dict[str, Any], names: Sequence[str]
+) -> jobs.Task | None:
+    """A loop makes the same call on many small frames, so one of plain values is planned once."""
+    if len(names) > _FEW_COLUMNS or "model" in function.required:
+        return None
+    plain = {name: tuple(own) if type(own) is list else own for name, own in arguments.items()}
+    for own in plain.values():
+        if type(own) not in _PLAIN and not (type(own) is tuple and set(map(type, own)) == {str}):
+            return None
+    return _task(function.name, tuple(names), **plain)
+
+
+@functools.lru_cache(64, typed=True)
+def _task(function: str, names: tuple[str, ...], /, **arguments: Any) -> jobs.Task:
+    task = jobs.prepare(parse(FUNCTIONS[function], arguments), Names(names))
+    return replace(task, resident=True)  # as a small frame is
+
+
 def run(function: Function, data: Any, arguments: dict[str, Any]) -> pl.DataFrame | Moments:
     with closing(Bar()) as bar, refusing_when_out_of_memory():
         if isinstance(data, Moments):
@@ -64,12 +87,13 @@ def run(function: Function, data: Any, arguments: dict[str, Any]) -> pl.DataFram
             source = source.with_expressions(arguments)
         elif isinstance(source, ArraySource):
             source.take_vectors(arguments)
-        request = parse(function, arguments)
+        recalled = _recalled_task(function, arguments, source.names)
+        request = parse(function, arguments) if recalled is None else recalled.request
         runtime = Runtime.start(request.options.device, source.threads, bar)
         bar.begin("reading", "rows", source.rows)
         stored = as_source(arguments["model"], "model") if "model" in arguments else None
         model = None if stored is None else read_model(stored)
-        task = jobs.prepare(request, Names(source.names), model)
+        task = recalled or jobs.prepare(request, Names(source.names), model)
         if isinstance(source, ArraySource) and model is not None:
             source.require_width(task.reads)
         if function.adds_a_column:
@@ -79,7 +103,8 @@ def run(function: Function, data: Any, arguments: dict[str, Any]) -> pl.DataFram
                 return as_source(source.predicted(task)).collect()
             frame = source.collect()
             return frame.hstack(_result(PolarsSource(frame), task, runtime))
-        result = _result(source, replace(task, resident=source.resident), runtime)
+        task = task if task.resident == source.resident else replace(task, resident=source.resident)
+        result = _result(source, task, runtime)
         if isinstance(result, Summary):
             return Moments(result)
         if stored is not None and model is not None:
