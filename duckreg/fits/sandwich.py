@@ -24,6 +24,8 @@ from duckreg.scans.replay import Replay
 from duckreg.scans.sums import Sums
 from duckreg.solvers.linalg import EPSILON, diagonal
 
+_CACHED_VALUES = 2**17
+
 _LEVERAGE_POWER = {"hc2": 1, "hc3": 2}
 
 # The rounding of a residual as a share of its parts, and of a variance as a share of its parts.
@@ -178,10 +180,13 @@ class SecondLook:
     def _products(self, left: np.ndarray, right: np.ndarray, owners: np.ndarray) -> Tensor:
         """Each group's sum of outer products, once whitened."""
         whiten, sides = self._whiten, (torch.from_numpy(left), torch.from_numpy(right))
-        if len(whiten) == 1:
-            first = whiten @ sides[0].T
-            return first @ (first if right is left else whiten @ sides[1].T).mT
         total = whiten.new_zeros((len(whiten), whiten.shape[1], whiten.shape[1]))
+        if len(whiten) == 1:
+            rows = max(1024, _CACHED_VALUES // self._slots)
+            for first, second in zip(*(side.split(rows) for side in sides), strict=True):
+                first = first @ whiten[0].T
+                total[0].addmm_(first.T, first if right is left else second @ whiten[0].T)
+            return total
         step = max(1, BATCH_VALUES // self._slots**2)
         pieces = (each.split(step) for each in (torch.from_numpy(owners), *sides))
         for owner, first, second in zip(*pieces, strict=True):

@@ -240,3 +240,25 @@ def add_products(
         for pair in range(starts[level], starts[level + 1]):
             own_a = _total_of(a, padded, parts, count, second[pair]) - mean_a
             out[pair] += total(own_a * (_total_of(b, padded, parts, count, second[pair]) - mean_b))
+
+
+@kernel
+def dots(a: np.ndarray, b: np.ndarray, out: np.ndarray) -> None:
+    """Of each column of two level tables."""
+    width = a.shape[1]
+    for j in range(0, width, LANES):
+        sums = splat(0.0)
+        for k in range(j, a.size, width):
+            sums = fma(load(pointer(a), k), load(pointer(b), k), sums)
+        store(pointer(out), j, sums)
+
+
+@kernel
+def blend(table: np.ndarray, kept: np.ndarray, other: np.ndarray, added: np.ndarray) -> None:
+    """table = kept * table + added * other, with a factor for each column."""
+    width = table.shape[1]
+    for j in range(0, width, LANES):
+        ours, theirs = load(pointer(kept), j), load(pointer(added), j)
+        for k in range(j, table.size, width):
+            value = fma(theirs, load(pointer(other), k), ours * load(pointer(table), k))
+            store(pointer(table), k, value)

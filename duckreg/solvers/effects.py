@@ -45,7 +45,8 @@ def _reciprocal(values: np.ndarray) -> np.ndarray:
 
 
 def _dots(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    return np.einsum("ij,ij->j", a, b)
+    kernels.dots(a, b, out := np.empty(a.shape[1]))
+    return out
 
 
 def _not_converged() -> DuckregError:
@@ -144,7 +145,7 @@ class SeveralFactors:
         found = [np.zeros_like(residual) for _ in directions]
         best = [np.zeros_like(residual) for _ in directions]
         errors = [least := _dots(residual, direction)]
-        active = least > _AIM * size
+        active, ones = least > _AIM * size, np.ones(len(least))
         while active.any():
             if len(errors) > _MOST_STEPS:
                 raise _not_converged()
@@ -153,7 +154,7 @@ class SeveralFactors:
                 break
             product = self._sweep(direction)
             step = active * errors[-1] * _reciprocal(_dots(direction, product))
-            residual -= step * product
+            kernels.blend(residual, ones, product, -step)
             scaled = self._precondition(residual)
             errors.append(error := _dots(residual, scaled))
             better, least = error <= least, np.minimum(least, error)
@@ -162,10 +163,9 @@ class SeveralFactors:
             active &= (error > _AIM * size) & (step > 0) & ~diverges
             turn = active * error * _reciprocal(errors[-2])
             for own, kept, along, new in zip(found, best, directions, (scaled, residual)):  # noqa: B905
-                own += step * along
+                kernels.blend(own, ones, along, step)
                 np.copyto(kept, own, where=True if better.all() else better)
-                along *= turn
-                along += new
+                kernels.blend(along, turn, new, ones)
         return _Solution(best[0], best[-1])
 
     def solve(self, sums: np.ndarray, squares: np.ndarray) -> Effects:

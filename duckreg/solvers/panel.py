@@ -2,8 +2,8 @@
 
 import functools
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -92,7 +92,7 @@ class Panel:
         self._combinations = [PairIndex(runtime) for _ in self.others[1:]]
         self._components: dict[tuple[int, int], Components] = {}
         if self.others:
-            self._read_pairs(rows)
+            self._read_pairs(rows, runtime)
         else:
             self._read_one_factor(rows)
         self.singletons = self._drop_singletons()
@@ -120,22 +120,34 @@ class Panel:
         self.rows += unweighted
         self.weight += unweighted
 
-    def _read_pairs(self, rows: Iterable[tuple[np.ndarray, np.ndarray | None]]) -> None:
+    def _read_pairs(
+        self, rows: Iterable[tuple[np.ndarray, np.ndarray | None]], runtime: Runtime
+    ) -> None:
         def sort() -> Pairs:
             last = self._combinations[-1].size if self._combinations else self.sizes[self.others[0]]
             return _distinct(parts, self.sizes[self.largest], last)
 
+        def count() -> None:
+            while uncounted:
+                for f, ids in enumerate(uncounted.pop()):
+                    hashing.count_ids(ids, self.rows[self.span(f)])
+
+        def sort_and_count() -> Pairs:
+            steps: list[Callable[[], Any]] = [sort, count]
+            shares = [steps[a:b] for a, b in runtime.split(len(steps), 1)]
+            return runtime.map(lambda own: [step() for step in own], shares)[0][0]
+
         parts: list[Meetings] = []
+        uncounted: list[np.ndarray] = []
         waiting, most = 0, _WAITING_ROWS
         for ids, weight in rows:
             if waiting > most:
-                parts = [as_meetings(sort())]
+                parts = [as_meetings(sort_and_count())]
                 waiting, most = 0, max(most, len(parts[0].first))
-            for f in range(len(self.sizes)):
-                hashing.count_ids(ids[f], self.rows[self.span(f)])
             parts.append(Meetings(ids[self.largest], self.combination(ids), weight))
+            uncounted.append(ids)
             waiting += ids.shape[1]
-        self.pairs = sort()
+        self.pairs = sort_and_count()
         members = [np.arange(self.sizes[self.others[0]], dtype=np.int32)]
         for index in self._combinations:
             members = [*(own[index.first] for own in members), index.second]
