@@ -129,7 +129,7 @@ class Panel:
 
         def count() -> None:
             while uncounted:
-                for f, ids in enumerate(uncounted.pop()):
+                for f, ids in enumerate(uncounted.pop()[: len(self.sizes)]):
                     hashing.count_ids(ids, self.rows[self.span(f)])
 
         def sort_and_count() -> Pairs:

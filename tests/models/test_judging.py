@@ -88,9 +88,9 @@ def test_a_text_target_is_matched_to_the_event(front):
     one_kind = front.score(words.filter(y="yes"), "y", by_hand("binomial", "no"))
     assert one_kind["auc"][0] is one_kind["r2"][0] is None
     for rows, model, message in [
-        (words, by_hand("binomial", "No"), "event is 'No', .* it has 'no', 'yes'"),
+        (words, by_hand("binomial", "won"), "event is 'won', .* it has 'no', 'yes'"),
         (frame, by_hand("binomial", "won"), "cannot match"),
-        (words, by_hand("binomial"), "must be a number"),
+        (words, by_hand("binomial"), "fitted on numbers"),
         (frame.with_columns(y="w"), by_hand("binomial"), "0 or 1, .* holds [23]"),
         (frame.with_columns(y=-1), by_hand("poisson"), "at least 0, but 'y' holds -1"),
         (frame, by_hand("binomial").drop("family"), "lacks the columns 'family'"),
