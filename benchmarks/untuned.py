@@ -89,22 +89,11 @@ def odd_groups():
             {"polars-ds": lambda: grouped(rows)},
             check,
         )
-    con = database(frame.with_columns(g=keys))
-    peers = {"`.pl()` + polars-ds": lambda: grouped(con.table("t").pl())}
-    yield Case(
-        "SQL ridge 3M×8 in 3,000 groups",
-        lambda: con.sql("FROM ridge_fit(t, 'y', 10, by := 'g')").pl(),
-        peers,
-        check,
-    )
 
 
 def odd_sources():
     frame = regression(3_000_000, 13)
-    con = database(frame.head(1000))
-    peers = {"`.pl()` + polars-ds": lambda: polars_ds_fit(con.table("t").pl(), l2_reg=10)}
-    ours = lambda: con.sql("FROM ridge_fit(t, 'y', 10)").pl()
-    yield Case("SQL ridge 1,000×13", ours, peers, same_estimates(), calls=20)
+    con = database(frame[:0])
     with tempfile.TemporaryDirectory() as folder:
         path = f"{folder}/rows.parquet"
         frame.write_parquet(path)
@@ -112,7 +101,6 @@ def odd_sources():
         for name, ours in {
             "Polars": lambda: pl.scan_parquet(path).regreg.ridge("y", 10),
             "Relation": lambda: duckreg.ridge(con.read_parquet(path), "y", 10),
-            "SQL": lambda: con.sql("FROM ridge_fit(?, 'y', 10)", params=[path]).pl(),
         }.items():
             yield Case(f"{name} ridge 3M×13, Parquet", ours, peers, same_estimates())
 

@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Any, NamedTuple
 
-from duckreg.limits import MAX_FOLDS, MAX_PENALTIES
+from duckreg.limits import MAX_FOLDS, MAX_LAGS, MAX_PENALTIES
 from duckreg.request import values
 from duckreg.request.values import Check, Span
 
@@ -133,7 +133,9 @@ class Options:
         (), values.names, "One or two columns to cluster the standard errors by."
     )
     lags: int | None = _option(
-        None, values.whole(0, 10**6), "How far 'hac' looks. Default: 4 (T / 100)^(2/9) for T times."
+        None,
+        values.whole(0, MAX_LAGS),
+        "How far 'hac' looks. Default: 4 (T / 100)^(2/9) for T times.",
     )
     covariance: bool = _option(False, values.flag, "Also store what intervals and tests need.")
     interval: str | None = _option(

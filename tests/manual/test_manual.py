@@ -119,7 +119,7 @@ def test_the_limits_page_matches_the_limits():
     )
     names = {
         "Features": "MAX_FEATURES", "Levels of one category": "MAX_LEVELS", "Groups": "MAX_GROUPS",
-        "Folds": "MAX_FOLDS", "Penalties in a grid": "MAX_PENALTIES",
+        "Folds": "MAX_FOLDS", "Lags": "MAX_LAGS", "Penalties in a grid": "MAX_PENALTIES",
         "Absorbed levels": "MAX_ABSORBED_LEVELS", "Features of an aggregate": "MOST_FEATURES",
         "Characters in a formula": "MAX_FORMULA_LENGTH", "Factors in an interaction": "MAX_INTERACTING",
         "Interactions in a formula": "MAX_FORMULA_TERMS",
