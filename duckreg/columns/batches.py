@@ -92,9 +92,7 @@ class HeldRows:
         return batches
 
     def release_as_one(self) -> pa.RecordBatch:
-        layout = self._layout
-        keys = {*layout.by, *layout.categories, *filter(None, [layout.fold_column])}
-        return concatenate(self.release(), keys)
+        return concatenate(self.release(), self._layout.matched)
 
 
 class RowStore:

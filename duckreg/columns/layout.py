@@ -70,6 +70,11 @@ class Layout:
         return tuple(dict.fromkeys(counting + scaled))
 
     @property
+    def matched(self) -> set[str]:
+        """The columns whose values must go on matching when batches are joined."""
+        return {*self.by, *self.categories, *self.cluster, *filter(None, [self.fold_column])}
+
+    @property
     def has_only_numbers(self) -> bool:
         """Whether a kernel can sum the rows as they lie, with no encoder."""
         keys = self.categories or self.by or self.fold_column or self.cluster or self.absorb

@@ -35,9 +35,14 @@ class Meat(NamedTuple):
 Sandwich = Callable[[np.ndarray, Design, LeastSquares], Meat]
 
 
-def _groups(designs: Designs, sandwich: Sandwich | None) -> list[np.ndarray]:
+def group_batches(designs: Designs, request: Request) -> list[np.ndarray]:
     batches = list(designs.batches(1))
-    return batches if sandwich is None else [np.concatenate(batches)]  # one second look for all
+    return [np.concatenate(batches)] if request.robust else batches  # one second look for all
+
+
+def require_room_for_tests(designs: Designs, options: Options) -> None:
+    terms = len(designs.terms) + 1
+    designs.require_room(terms * (1 + options.covariance * terms // 8))
 
 
 def exact_rounding(
@@ -158,9 +163,9 @@ def add_tests(
 
 def ols(designs: Designs, request: Request, sandwich: Sandwich | None = None) -> pl.DataFrame:
     assert isinstance(designs, TallDesigns)
-    options, parts, terms = request.options, [], len(designs.terms) + 1
-    designs.require_room(terms * (1 + options.covariance * terms // 8))
-    for groups in _groups(designs, sandwich):
+    options, parts = request.options, []
+    require_room_for_tests(designs, options)
+    for groups in group_batches(designs, request):
         design = designs.design(groups, options.intercept)
         if request.signs.any:
             fit = unpenalised(design, request.signs)
@@ -205,7 +210,7 @@ def summary(designs: Designs, request: Request, sandwich: Sandwich | None = None
     assert isinstance(designs, TallDesigns)
     designs.require_room(1)
     parts = []
-    for groups in _groups(designs, sandwich):
+    for groups in group_batches(designs, request):
         design = designs.design(groups, request.options.intercept)
         solved = least_squares(design)
         if not designs.layout.by:

@@ -24,7 +24,7 @@ def least_squares(design: Design) -> LeastSquares:
     reference = design.terms.references(design.present, design.intercept)
     wanted = design.present & ~reference
     too_few = design.rows < wanted.sum(1) + design.intercept
-    used = torch.from_numpy(wanted & ~too_few[:, None]).to(design.loss.matrix.device)
+    used = torch.from_numpy(wanted & ~too_few[:, None]).to(design.loss.device)
     factor = triangle(design.loss, used)
     estimated = factor.estimated.cpu().numpy()
     fit = Fit(

@@ -76,7 +76,7 @@ class SecondLook:
             correction = ratio(rows, freedom) if errors == "hc1" else correction
         matrix *= torch.from_numpy(correction)[:, None, None]
         floor = torch.from_numpy(rounding)[:, None] + _VARIANCE_ERROR * sizes
-        device = design.loss.matrix.device
+        device = design.loss.device
         blind = None if blind is None else blind.to(device)
         return Meat(matrix.to(device), freedom, floor.to(device), blind)
 

@@ -99,8 +99,13 @@ def stack(tables: Sequence[pl.DataFrame]) -> pl.DataFrame:
     return tables[0] if len(tables) == 1 else pl.concat(tables)
 
 
+def is_refused(designs: Designs, fit: Fit, request: Request) -> bool:
+    """Without `by` a failure is an error, unless it is of only some steps of a grid of ours."""
+    excused = request.has_default_grid and (fit.failure == OK).any(1).all()
+    return not designs.layout.by and bool(fit.failure.any()) and not excused
+
+
 def refuse_failure(failure: np.ndarray, design: Design, request: Request) -> None:
-    """Without `by` there is one model, and its failure is an error."""
     rows, options = int(design.observations[0]), request.options
     if (failure == NOT_CONVERGED).any():
         raise DuckregError(
@@ -124,8 +129,7 @@ def model_table(
     designs: Designs, groups: np.ndarray, design: Design, fit: Fit, request: Request
 ) -> pl.DataFrame:
     fit.failure[design.rows == 0] = NO_ROWS
-    excused = request.has_default_grid and (fit.failure == OK).any(1).all()
-    if not designs.layout.by and fit.failure.any() and not excused:
+    if is_refused(designs, fit, request):
         refuse_failure(fit.failure, design, request)
     count, steps, terms = fit.coefficients.shape
     if design.absorbed is not None:

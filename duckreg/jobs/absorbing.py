@@ -17,7 +17,6 @@ from duckreg.problems.tall import TallDesigns
 from duckreg.problems.within import WithinDesigns
 from duckreg.runtime import Runtime
 from duckreg.scans.levelled import LevelledRows
-from duckreg.scans.replay import Numbering
 from duckreg.scans.summary import Summary
 
 
@@ -55,8 +54,7 @@ class AbsorbingJob(FitJob):
         assert self.elsewhere is None
         scanned.require_rows(may_drop_most="missing" in request.given)
         summary, penalised = scanned.summary, request.function.penalty is not None
-        numbering = Numbering(summary, self.columns)
-        with closing(LevelledRows(summary.layout, numbering, self.store, self.runtime)) as rows:
+        with closing(LevelledRows(self.layout, self.numbering, self.store, self.runtime)) as rows:
             with torch.inference_mode():
                 designs = WithinDesigns(summary, rows, penalised)
             designs.keys = scanned.keys

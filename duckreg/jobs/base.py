@@ -32,6 +32,8 @@ class Task:
     # The source's name for each of the model's columns.
     inputs: dict[str, str] = field(default_factory=dict)
     resident: bool = False  # the caller holds all the rows in memory anyway
+    outputs: Outputs | None = None  # what `predict` adds
+    outcomes: Sequence[Outcome] = ()  # what the model is judged against
 
     @functools.cached_property
     def _layouts(self) -> dict[tuple[Column, ...], Layout]:
@@ -44,9 +46,6 @@ class Task:
             self._layouts.clear()
             layout = self._layouts[types] = plan_layout(self.request, columns)
         return layout
-
-    outputs: Outputs | None = None  # what `predict` adds
-    outcomes: Sequence[Outcome] = ()  # what the model is judged against
 
 
 class Job(ABC):

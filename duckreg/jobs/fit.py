@@ -104,7 +104,7 @@ class FitJob(Job):
     def end_scan(self) -> None:
         if self._scan is not None or self._parts:
             summary = self.summary(last=True)
-            self._numbering = Numbering(summary, self.columns)
+            self.numbering = Numbering(summary, self.columns)
             self.designs: Designs = TallDesigns(summary, self.runtime, self._penalised)
         elif self._held.rows:
             rows = self._held.release_as_one()
@@ -125,7 +125,7 @@ class FitJob(Job):
 
     def replay(self) -> Replay:
         assert self.store is not None
-        return Replay(self._numbering, self.store, self.elsewhere, self.runtime)
+        return Replay(self.numbering, self.store, self.elsewhere, self.runtime)
 
     def close(self) -> None:
         if self.store is not None:

@@ -45,6 +45,7 @@ class Numbering:
 
     def __init__(self, summary: Summary, columns: Mapping[str, Column]) -> None:
         self._layout, self._columns = summary.layout, columns
+        self.matched = summary.layout.matched
         self._keys, self._folds = summary.keys, summary.fold_values
         self._slots = summary.levels, summary.crossed
         self._units = summary.divisors, summary.rounding
@@ -52,17 +53,6 @@ class Numbering:
     @property
     def group_count(self) -> int:
         return 1 if self._keys is None else len(self._keys)
-
-    @property
-    def keys(self) -> set[str]:
-        """The columns whose values are matched."""
-        layout = self._layout
-        return {
-            *layout.by,
-            *layout.categories,
-            *layout.cluster,
-            *filter(None, [layout.fold_column]),
-        }
 
     def encode(self, batches: Iterable[pa.RecordBatch], runtime: Runtime) -> Iterator[Chunk]:
         encoder = Encoder(self._layout, self._columns, runtime)
@@ -128,7 +118,7 @@ class Replay:
         return other
 
     def _joined(self, batches: Sequence[pa.RecordBatch]) -> pa.RecordBatch:
-        return concatenate(batches, self._numbering.keys)
+        return concatenate(batches, self._numbering.matched)
 
     def sample(self, size: int) -> "Replay | None":
         """About that many rows, in stretches from all over those in memory, if it has as many."""

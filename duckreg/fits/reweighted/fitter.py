@@ -13,7 +13,7 @@ from duckreg.fits.reweighted.estimator import CONSTANT, ReweightedEstimator, mod
 from duckreg.fits.reweighted.newton import Aim, Estimates
 from duckreg.fits.reweighted.problems import Problems
 from duckreg.fits.reweighted.rows import NO_FOLD, Applied, Rows
-from duckreg.fits.tables import NOT_CONVERGED, OK, SEPARATED, TOO_FEW_ROWS, Fit
+from duckreg.fits.tables import NOT_CONVERGED, OK, SEPARATED, TOO_FEW_ROWS, Fit, is_refused
 from duckreg.kernels.likelihood import DEVIANCE
 from duckreg.limits import require_memory
 from duckreg.problems.design import Design
@@ -106,8 +106,7 @@ class ReweightedFitter(Fitter):
         del fit.by_model[CONSTANT]
         fit.rss = np.where(fit.coefficients.any(2), fit.rss, self.null.deviance[:, None])
         fit.texts = {"family": self.rows.family.name, "event": self.rows.event}
-        excused = self.request.has_default_grid and (fit.failure == OK).any()
-        if not self._designs.layout.by and not excused:
+        if is_refused(self._designs, fit, self.request):
             self._refuse(fit.failure, design)
 
     def _refuse(self, failure: np.ndarray, design: Design) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from duckreg.fits import tables
-from duckreg.fits.inference import Meat, add_tests
+from duckreg.fits.inference import Meat, add_tests, group_batches, require_room_for_tests
 from duckreg.fits.ols import LeastSquares, least_squares
 from duckreg.fits.reweighted import newton, starts
 from duckreg.fits.reweighted.curvature import Curvature
@@ -79,11 +79,10 @@ def _meat(
 
 def unpenalised(fitter: ReweightedFitter) -> pl.DataFrame:
     designs, request = fitter.designs, fitter.request
-    options, parts, terms = request.options, [], len(designs.terms) + 1
-    designs.require_room(terms * (1 + options.covariance * terms // 8))
-    batches = list(designs.batches(1))
+    options, parts = request.options, []
+    require_room_for_tests(designs, options)
     designs.runtime.progress.begin("solving", "fits", len(designs.kept))
-    for groups in [np.concatenate(batches)] if request.robust else batches:
+    for groups in group_batches(designs, request):
         design = fitter.design(groups)
         problems, prior = fitter.problems, least_squares(design)
         too_few, null = prior.fit.failure[:, 0], fitter.null

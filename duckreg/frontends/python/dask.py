@@ -22,11 +22,16 @@ def _start(task: jobs.Task, columns: Mapping[str, Column]) -> jobs.Job:
     return jobs.start(task, columns, Runtime.start(task.request.options.device, 1, Progress()))
 
 
-def _scan(task: jobs.Task, columns: Mapping[str, Column], partition: Any) -> tuple[Any, Any]:
-    """The job's part, and the rows that it has kept."""
-    job = _start(replace(task, resident=True), columns)  # Dask sees to their memory
+def _fed(task: jobs.Task, columns: Mapping[str, Column], partition: Any) -> jobs.Job:
+    job = _start(task, columns)
     for batch in PandasSource(partition).open(task.reads)[1]:
         job.update(batch)
+    return job
+
+
+def _scan(task: jobs.Task, columns: Mapping[str, Column], partition: Any) -> tuple[Any, Any]:
+    """The job's part, and the rows that it has kept."""
+    job = _fed(replace(task, resident=True), columns, partition)  # Dask sees to their memory
     return job.part(), list(job.store or ())
 
 
@@ -41,11 +46,8 @@ def _merge(task: jobs.Task, columns: Mapping[str, Column], *scans: Any) -> tuple
 
 
 def _predict(partition: Any, task: jobs.Task, columns: Mapping[str, Column]) -> Any:
-    job = _start(task, columns)
-    for batch in PandasSource(partition).open(task.reads)[1]:
-        job.update(batch)
     assert task.outputs is not None
-    return _extended(partition, task.outputs.names, job.part())
+    return _extended(partition, task.outputs.names, _fed(task, columns, partition).part())
 
 
 def _extended(partition: Any, names: list[str], columns: Sequence[np.ndarray]) -> Any:
