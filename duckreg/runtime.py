@@ -9,6 +9,7 @@ from typing import TypeVar
 import numba
 import torch
 
+from duckreg.cores import with_fitting_threads
 from duckreg.errors import DuckregError
 from duckreg.progress import Progress
 from duckreg.threads import submit
@@ -58,6 +59,11 @@ class Runtime:
         large = width >= _GPU_WIDTH and rows * width * width >= _GPU_PRODUCTS
         if self.automatic and large and torch.cuda.is_available():
             self.device, self.automatic = torch.device("cuda"), False
+
+    def solve(self, work: Callable[[], Result], values: int) -> Result:
+        """Do torch work on matrices of about that many values. All such work comes through here."""
+        with torch.inference_mode():
+            return with_fitting_threads(work, values, self.threads)
 
     def split(self, count: int, least: int) -> list[tuple[int, int]]:
         """Ranges that cover `count` items, one per thread, none under `least` items."""

@@ -4,7 +4,6 @@ from collections.abc import Callable, Mapping
 
 import polars as pl
 import pyarrow as pa
-import torch
 
 from duckreg.columns.batches import HeldRows, RowStore
 from duckreg.columns.guards import not_numbers
@@ -47,10 +46,16 @@ def may_be_wide(request: Request, width: int) -> bool:
     return request.function.penalty is not None and not request.looks_again and width > _WIDE
 
 
+def gram_values(designs: Designs) -> int:
+    return len(designs.kept) * designs.most_folds * len(designs.terms) ** 2
+
+
 def solve(designs: Designs, request: Request, *second_look: SecondLook) -> pl.DataFrame:
     designs.require_rows(may_drop_most="missing" in request.given)
-    with torch.inference_mode():
-        return TABLES[request.function.job](designs, request, *second_look)
+    table = TABLES[request.function.job]
+    return designs.runtime.solve(
+        lambda: table(designs, request, *second_look), gram_values(designs)
+    )
 
 
 class FitJob(Job):
