@@ -1,11 +1,9 @@
 """What duckreg refuses to attempt. `docs/limits.md` explains each figure."""
 
-import contextlib
 import functools
 import math
 import os
 import sys
-from collections.abc import Iterator
 from pathlib import Path
 
 from duckreg.errors import DuckregError
@@ -73,16 +71,21 @@ def require_memory(size: float, what: str, fix: str) -> None:
         )
 
 
-@contextlib.contextmanager
-def refusing_when_out_of_memory() -> Iterator[None]:
-    """For what the estimates miss, such as memory that others have taken."""
-    try:
-        yield
-    except (MemoryError, RuntimeError) as error:
-        # torch's error has no class of its own.
-        if not isinstance(error, MemoryError) and "allocate memory" not in str(error):
-            raise
-        raise DuckregError(
-            f"There is not enough memory for this request ({error}). "
-            "Use fewer features, levels, groups or folds."
-        ) from None
+def is_out_of_memory(error: BaseException | None) -> bool:
+    """The host's. torch's error for that has no class of its own."""
+    by_torch = isinstance(error, RuntimeError) and "allocate memory" in str(error)
+    return by_torch or isinstance(error, MemoryError)
+
+
+class refusing_when_out_of_memory:
+    """A context, for what the estimates miss, such as memory that others have taken."""
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if error is not None and is_out_of_memory(error):
+            raise DuckregError(
+                f"There is not enough memory for this request ({error}). "
+                "Use fewer features, levels, groups or folds."
+            ) from None

@@ -5,6 +5,7 @@ import pytest
 import torch
 from helpers import PythonFront, SqlFront, connect
 from hypothesis import HealthCheck, settings
+from simulated_cuda import Machine
 
 from duckreg.frontends.sql import feeding
 
@@ -20,6 +21,23 @@ DATA = Path(__file__).parents[2] / "shared" / "data"
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("no CUDA device")
+
+
+@pytest.fixture
+def cards(monkeypatch):
+    """While the test runs, "cuda" is simulated."""
+    return Machine(monkeypatch)
+
+
+REAL = [pytest.param("real", marks=pytest.mark.gpu)] if torch.cuda.is_available() else []
+
+
+@pytest.fixture(params=["simulated", *REAL])
+def gpu(request):
+    """The name of a card. Some work must reach a simulated one."""
+    machine = request.getfixturevalue("cards") if request.param == "simulated" else None
+    yield "cuda"
+    assert machine is None or machine.traffic.up
 
 
 @pytest.fixture

@@ -138,7 +138,7 @@ class FitJob(Job):
 
     def sibling(self) -> "FitJob | None":
         # Equal rows are dealt into random folds in turn, which only one dealer can do.
-        shared = self.layout.folds is not None or self.runtime.device.type != "cpu"
+        shared = self.layout.folds is not None or self.runtime.on_gpu
         if shared or self.layout.width > _SIBLING_WIDTH:
             return None
         job = FitJob(self.task, self.columns, self.runtime.on_one_thread(), self.layout)
@@ -152,6 +152,7 @@ class FitJob(Job):
 class MomentsJob(FitJob):
     def end_scan(self) -> None:
         self._moments = self.summary(last=True)
+        self._moments.sums.resident.clear()  # they outlive the call
         guard_levels(self.layout, self._moments.levels)
 
     def finish(self) -> Summary:

@@ -1,18 +1,18 @@
-"""The torch row kernel: threads pack rows into pinned buffers while the device multiplies.
+"""The GPU row kernel: threads pack rows into one pinned buffer while the other is on its way.
 
-Only two buffers are ever on the device, so the data may be larger than its memory.
+The device holds only those rows, so the data may be larger than its memory.
 """
-
-import contextlib
-from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from duckreg.columns.encoder import Chunk
+from duckreg.columns.encoder import IN_ORDER, Chunk
 from duckreg.kernels import accumulate, block
+from duckreg.kernels.block import Rows
 from duckreg.runtime import Runtime
-from duckreg.scans.cpu import runs, sort_by_cell
+from duckreg.scans.cpu import sort_by_cell
+from duckreg.scans.resident import Resident
 from duckreg.scans.sums import Sums
 
 _BUFFER_VALUES = 2**23
@@ -20,107 +20,103 @@ _BUFFER_VALUES = 2**23
 # Short runs cannot repay a download of their Gram matrix, and would fail its check.
 _LEAST_ROWS_PER_COLUMN = 4
 
+# Further cells' sums are uploaded a batch at a time, as they are solved.
+_MOST_RESIDENT_BYTES = 2**30
+
 
 class _Stage:
-    """A host buffer and the stream that uploads and multiplies it."""
+    """A pinned buffer. It uploads on the thread's own stream, whose freed memory solvers reuse."""
 
-    def __init__(self, width: int, device: torch.device) -> None:
-        cuda = device.type == "cuda"
-        shape = (width, max(_BUFFER_VALUES // width, block.ROWS))
-        self.host = torch.zeros(shape, dtype=torch.float64, device="cpu", pin_memory=cuda)
-        self._stream = torch.cuda.Stream(device) if cuda else None
-        with self._on_stream():
-            self._rows = torch.empty(shape, dtype=torch.float64, device=device)
-            self._gram = self._rows.new_zeros((width, width))
-
-    def _on_stream(self) -> Any:
-        return contextlib.nullcontext() if self._stream is None else torch.cuda.stream(self._stream)
+    def __init__(self, device: torch.device) -> None:
+        self._device, self._uploaded = device, torch.cuda.Event()
+        self._space = self._rows = torch.empty(0, device="cpu")
 
     def wait(self) -> None:
-        if self._stream is not None:
-            self._stream.synchronize()
+        self._uploaded.synchronize()
 
-    def multiply(self, count: int) -> None:
-        with self._on_stream():
-            rows = self._rows.copy_(self.host, non_blocking=True)[:, :count]
-            self._gram.addmm_(rows, rows.T)
+    def open(self, width: int, count: int) -> np.ndarray:
+        """Room for just these rows, in one piece."""
+        self.wait()
+        if len(self._space) < (size := width * count):
+            self._space = torch.empty(size, dtype=torch.float64, device="cpu", pin_memory=True)
+        self._rows = self._space[:size].view(width, count)
+        return self._rows.numpy()
 
-    def take_gram(self) -> np.ndarray:
-        with self._on_stream():
-            gram = self._gram.to("cpu", copy=True)
-            self._gram.zero_()
-        return gram.numpy()
+    def upload(self) -> Tensor:
+        rows = self._rows.to(self._device, non_blocking=True)
+        self._uploaded.record(torch.cuda.current_stream(self._device))
+        return rows
 
 
-class TorchKernel:
+class GpuKernel:
     def __init__(self, sums: Sums, runtime: Runtime) -> None:
         self._sums, self._runtime = sums, runtime
-        self._stages = [_Stage(sums.layout.width, runtime.device) for _ in range(2)]
+        self._stages: list[_Stage] = []
         self._work = accumulate.workspace(sums.layout.width)
 
     @staticmethod
     def suits(sums: Sums, chunk: Chunk) -> bool:
         """Levels and small groups are scattered writes, which the CPU kernel does better."""
         least = max(2 * block.ROWS, _LEAST_ROWS_PER_COLUMN * sums.layout.width)
-        return not len(chunk.codes) and chunk.size >= least * sums.size
+        follows_others = len(sums.resident) == sums.size  # a short last batch belongs with them
+        return not len(chunk.codes) and (chunk.size >= least * sums.size or follows_others)
 
     def add(self, chunk: Chunk, cells: np.ndarray | None, faults: np.ndarray) -> np.ndarray | None:
         """Add what runs it can. Returns the cells of the rows left over, if there are any."""
-        rows, everything = (0, chunk.size), (0, self._sums.size)
-        if cells is None:
-            order, starts = next(runs(None, rows, everything, 1, 1))
-        else:
-            order, starts = sort_by_cell(cells, rows, everything)
-        left = np.array(
-            [
-                not self._add_run(chunk, order, starts[k], starts[k + 1], k, faults)
-                for k in range(*everything)
-            ]
-        )
+        size, order, starts = self._sums.size, IN_ORDER, np.array([0, chunk.size])
+        if cells is not None:
+            order, starts = sort_by_cell(cells, (0, chunk.size), (0, size))
+        rows, left = chunk.rows(order), np.diff(starts) > 0
+        try:
+            self._stages = self._stages or [_Stage(self._runtime.device) for _ in range(2)]
+            for cell in np.flatnonzero(left).tolist():
+                left[cell] = not self._add_run(rows, starts[cell], starts[cell + 1], cell, faults)
+        except RuntimeError as error:
+            self._sums.resident.clear()
+            self._runtime.leave_gpu(error)
         if not left.any():
             return None
         cells = chunk.group_ids() if cells is None else cells
         return np.where(left[cells], cells, np.int32(-1))
 
-    def _add_run(
-        self, chunk: Chunk, order: np.ndarray, start: int, stop: int, cell: int, faults: np.ndarray
-    ) -> bool:
-        high, low, shifts, counts, _ = self._sums.cells
-        if start == stop or counts[cell, accumulate.ROUTE] != accumulate.PLAIN:
-            return start == stop
-        block.choose_shift(chunk.rows(order), start, stop, shifts[cell])
-        step, found = self._stages[0].host.shape[1], np.zeros_like(faults)
-        kept, logs, sparse = 0, 0.0, False
+    def _add_run(self, rows: Rows, start: int, stop: int, cell: int, faults: np.ndarray) -> bool:
+        """Nothing is counted until the device has done all its work, so it may fail at any time."""
+        sums, width = self._sums, self._sums.layout.width
+        high, low, shifts, counts, _ = sums.cells
+        if counts[cell, accumulate.ROUTE] != accumulate.PLAIN:
+            return False
+        block.choose_shift(rows, start, stop, shifts[cell])
+        step, found = max(_BUFFER_VALUES // width, block.ROWS), np.zeros_like(faults)
+        gram = torch.zeros((width, width), dtype=torch.float64, device=self._runtime.device)
+        kept, logs = 0, 0.0
         for turn, first in enumerate(range(start, stop, step)):
-            stage, count = self._stages[turn % 2], min(step, stop - first)
-            stage.wait()
-            for more, slots, tally in self._fill(stage, chunk, order, first, count, shifts[cell]):
-                kept, sparse, found = kept + more, sparse or slots, found + tally
-            stage.multiply(count)
-            roots = stage.host.numpy()[0, :count]
-            logs += 2 * np.log(roots[roots > 0]).sum()
-        gram = self._stages[0].take_gram() + self._stages[1].take_gram()
-        if sparse or not accumulate.accept_product(gram, high[cell], low[cell], self._work):
+            stage = self._stages[turn % 2]
+            host = stage.open(width, min(step, stop - first))
+            for more, has_gaps, tally in self._fill(host, rows, first, shifts[cell]):
+                if has_gaps:
+                    return False
+                kept, found = kept + more, found + tally
+            uploaded = stage.upload()
+            gram.addmm_(uploaded, uploaded.T)
+            logs += 2 * np.log(host[0, host[0] > 0]).sum()
+        gram = gram.tril() + gram.tril(-1).T  # exactly symmetric
+        resident = Resident(gram, torch.zeros_like(gram), shifts[cell].copy(), kept)
+        for earlier in sums.resident.get(cell, ()):
+            resident = resident.plus(earlier)
+        if not accumulate.accept_product(gram.cpu().numpy(), high[cell], low[cell], self._work):
             return False
         counts[cell, : accumulate.ROUTE] += kept, stop - start, logs
         faults += found
+        if 2 * gram.nbytes * (cell + 1) <= _MOST_RESIDENT_BYTES:
+            sums.resident[cell] = (resident,)
         return True
 
     def _fill(
-        self,
-        stage: _Stage,
-        chunk: Chunk,
-        order: np.ndarray,
-        first: int,
-        count: int,
-        shift: np.ndarray,
+        self, host: np.ndarray, rows: Rows, first: int, shift: np.ndarray
     ) -> list[tuple[int, bool, np.ndarray]]:
-        host = stage.host.numpy()
-
         def fill(part: tuple[int, int]) -> tuple[int, bool, np.ndarray]:
             tally = np.zeros((block.FAULTS, len(host)), np.int64)
             start, stop = first + part[0], first + part[1]
-            rows = chunk.rows(order)
             return *block.copy_rows(rows, start, stop, shift, True, tally, host, part[0]), tally
 
-        return self._runtime.map(fill, self._runtime.split(count, block.ROWS))
+        return self._runtime.map(fill, self._runtime.split(host.shape[1], block.ROWS))

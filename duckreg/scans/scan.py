@@ -13,9 +13,9 @@ from duckreg.columns.layout import Layout
 from duckreg.columns.levels import guard_levels
 from duckreg.columns.types import Column
 from duckreg.errors import DuckregError
-from duckreg.runtime import CPU, Runtime
+from duckreg.runtime import Runtime
 from duckreg.scans.cpu import CpuKernel
-from duckreg.scans.gpu import TorchKernel
+from duckreg.scans.gpu import GpuKernel
 from duckreg.scans.summary import Summary
 from duckreg.scans.sums import Sums
 
@@ -38,13 +38,10 @@ class Scan:
         folded = layout.folds is not None or layout.fold_column is not None
         self.sums = Sums(layout, 0 if layout.by or folded else 1, self.encoder.slots)
         self._cpu = CpuKernel(self.sums, runtime)
-        self._torch: TorchKernel | None = None
+        self._gpu: GpuKernel | None = None
         self._dealer = Dealer(self.encoder, runtime) if layout.folds else None
         self._cells = PairIndex(runtime) if folded else None
         self._rows = 0
-
-    def uses_torch(self) -> bool:
-        return self._runtime.device != CPU
 
     def footprint(self) -> int:
         """Bytes of sums, and of the rows that `update` gathers for them."""
@@ -64,7 +61,7 @@ class Scan:
         most = min(_MOST_VALUES // width, _MOST_PRODUCTS // width**2)
         if layout.categories or layout.by or self._cells is not None:
             most = min(most, 2**20 if layout.categories else 2**23)
-        if self.uses_torch():
+        if self._runtime.on_gpu:
             least, most = max(least, _MOST_VALUES // 8 // width), 4 * _MOST_VALUES // width
         for part in self._batches.push(batch, least, most):
             self._add(part)
@@ -81,6 +78,7 @@ class Scan:
             self._cpu.finish()
             if self.sums.kept.any():
                 self.sums.cells = self.sums.rescaled(old_divisors, divisors).cells
+            self.sums.resident.clear()
 
     def _add(self, batch: pa.RecordBatch, first_look: bool = True) -> None:
         chunk = self._encode(batch, first_look)
@@ -122,9 +120,9 @@ class Scan:
     def _accumulate(self, chunk: Chunk, cells: np.ndarray | None) -> None:
         self._reserve()
         faults, left = self.encoder.new_faults(), True
-        if self.uses_torch() and TorchKernel.suits(self.sums, chunk):
-            self._torch = self._torch or TorchKernel(self.sums, self._runtime)
-            cells = self._torch.add(chunk, cells, faults)
+        if self._runtime.on_gpu and GpuKernel.suits(self.sums, chunk):
+            self._gpu = self._gpu or GpuKernel(self.sums, self._runtime)
+            cells = self._gpu.add(chunk, cells, faults)
             left = cells is not None
         if left:
             self._cpu.add(chunk, cells, faults)
@@ -166,8 +164,11 @@ class Scan:
             chunk = self._encode(rows := concatenate(held), first_look=False)
             self._accumulate(chunk, self._dealt_cells(rows, chunk, self._dealer.deal_held(chunk)))
         self._cpu.finish()
+        self._gpu = None  # frees its buffers
+        if not last:  # it may go to another process
+            self.sums.resident.clear()
         encoder, cells = self.encoder, self._cells
-        everything = np.arange(self.sums.size, dtype=np.int32)
+        size = self.sums.size
         return Summary(
             layout=self._layout,
             keys=encoder.keys(),
@@ -176,8 +177,8 @@ class Scan:
             divisors=encoder.numbers.divisors,
             rounding=encoder.numbers.rounding,
             gaps=encoder.gaps,
-            cell_group=everything if cells is None else cells.first,
-            cell_fold=0 * everything if cells is None else cells.second,
+            cell_group=np.arange(size, dtype=np.int32) if cells is None else cells.first,
+            cell_fold=np.zeros(size, np.int32) if cells is None else cells.second,
             sums=self.sums,
             crossed=encoder.crossed_cells(),
             undealt=[] if last else held,

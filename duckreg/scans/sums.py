@@ -7,16 +7,21 @@ then levels in the order in which they were met. A new level therefore only appe
 from typing import TypeVar
 
 import numpy as np
+import torch
 
 from duckreg.columns.layout import Layout
 from duckreg.kernels import transform
 from duckreg.kernels.accumulate import KEPT, LOG_WEIGHT, SEEN, Cells
 from duckreg.kernels.block import aligned_zeros
 from duckreg.kernels.simd import LANES
-from duckreg.limits import require_memory
+from duckreg.limits import has_room, require_memory
 from duckreg.runtime import Runtime
+from duckreg.scans import resident
 
 Count = TypeVar("Count", int, np.ndarray)
+
+# Each fold's training set adds up the other folds, so with many of them an upload costs less.
+_MOST_RESIDENTS = 32
 
 
 def packed_size(slots: Count) -> Count:
@@ -29,6 +34,8 @@ class Sums:
         self.layout, self.size, self.slots = layout, size, slots
         self._require(size, slots)
         self.cells = self._allocate(size, slots)
+        # By cell: those of its rows whose sums are also on the GPU.
+        self.resident: dict[int, tuple[resident.Resident, ...]] = {}
 
     @property
     def shift(self) -> np.ndarray:
@@ -59,18 +66,27 @@ class Sums:
 
     def _allocate(self, size: int, slots: int) -> Cells:
         entries, gaps = self._shapes(slots)
-        high, low, shift = (
-            aligned_zeros(size * n).reshape(size, n) for n in (entries, entries, self.layout.width)
+        half, width = size * entries, self.layout.width
+        space = aligned_zeros(2 * half + size * width)
+        both, shift = space[: 2 * half].reshape(2, size, entries), space[2 * half :]
+        shift.fill(np.nan)
+        return Cells(
+            both[0],
+            both[1],
+            shift.reshape(size, width),
+            np.zeros((size, 4)),
+            np.zeros((size, gaps)),
         )
-        shift[:] = np.nan
-        return Cells(high, low, shift, np.zeros((size, 4)), np.zeros((size, gaps)))
 
     def _require(self, size: int, slots: int) -> None:
+        # Growing, merging and solving each need about as much again, and each cell has its key.
+        needed = 2 * self.bytes_for(size, slots) + 200 * size + 48 * slots * slots
+        if has_room(needed):
+            return
         layout = self.layout
         levels = slots - layout.width - layout.imputed
-        # Growing, merging and solving each need about as much again, and each cell has its key.
         require_memory(
-            2 * self.bytes_for(size, slots) + 200 * size + 48 * slots * slots,
+            needed,
             f"The moments of {len(layout.numbers):,} numbers and {levels:,} levels, "
             f"in {size:,} cells (groups × folds),",
             "Use fewer features, levels, groups or folds.",
@@ -78,6 +94,8 @@ class Sums:
 
     def reserve(self, size: int, slots: int) -> None:
         """Grow to at least this many cells and slots."""
+        if size <= self.size and slots <= self.slots:
+            return
         size, slots = max(size, self.size), max(slots, self.slots)
         capacity, entries = self.cells.high.shape
         if size > capacity or self._shapes(slots)[0] > entries:
@@ -104,6 +122,10 @@ class Sums:
         transform.merge(
             other.cells, chosen, self.cells, places, slot_map, self.layout.imputed, work
         )
+        if other.resident:
+            for cell, place in zip(chosen.tolist(), places.tolist(), strict=True):
+                parts = self.resident.get(place, ()) + other.resident.get(cell, ())
+                self.resident[place] = parts[:_MOST_RESIDENTS]
 
     def locate(self, chosen: np.ndarray, pick: np.ndarray) -> np.ndarray:
         """[mean, squares about the mean, squares] of the picked slots, all about the shift."""
@@ -131,6 +153,23 @@ class Sums:
         else:
             runtime.map(project, runtime.split(len(chosen), 200_000 // self.slots**2))
         return out
+
+    def gram(
+        self,
+        chosen: np.ndarray,
+        pick: np.ndarray,
+        origin: tuple[np.ndarray, np.ndarray, np.ndarray],
+        runtime: Runtime,
+    ) -> torch.Tensor:
+        """`project`, on the runtime's device. If that summed all their rows, it is done there."""
+        if self.resident and runtime.on_gpu and pick.max() < self.layout.width:
+            cells = [self.resident.get(cell, ()) for cell in chosen.tolist()]
+            kept = [sum(part.kept for part in cell) for cell in cells]
+            if any(kept) and kept == self.kept[chosen].tolist():
+                moves, _, units = origin
+                return resident.project(cells, self.shift[chosen], pick, moves, units)
+        matrix = torch.from_numpy(self.project(chosen, pick, origin, runtime=runtime)[0])
+        return matrix.to(runtime.device) if runtime.on_gpu else matrix
 
     def square(self, units: np.ndarray) -> np.ndarray:
         """[high and low, cells, slots, slots], with slot j multiplied by units[j]."""
