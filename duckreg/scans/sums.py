@@ -68,15 +68,10 @@ class Sums:
         entries, gaps = self._shapes(slots)
         half, width = size * entries, self.layout.width
         space = aligned_zeros(2 * half + size * width)
-        both, shift = space[: 2 * half].reshape(2, size, entries), space[2 * half :]
+        both = space[: 2 * half].reshape(2, size, entries)
+        shift = space[2 * half :].reshape(size, width)
         shift.fill(np.nan)
-        return Cells(
-            both[0],
-            both[1],
-            shift.reshape(size, width),
-            np.zeros((size, 4)),
-            np.zeros((size, gaps)),
-        )
+        return Cells(both[0], both[1], shift, np.zeros((size, 4)), np.zeros((size, gaps)))
 
     def _require(self, size: int, slots: int) -> None:
         # Growing, merging and solving each need about as much again, and each cell has its key.
