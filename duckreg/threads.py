@@ -83,7 +83,7 @@ if sys.platform != "win32":
 def require_polars_threads() -> None:
     """Call before Polars queries, which hang in a forked child if the parent has run any."""
     if _pool.forked:
-        probe = submit(lambda: pl.Series([2, 1]).arg_sort())
+        probe = submit(lambda: pl.DataFrame({"a": [2, 1], "b": [0, 0]})[[1, 0]])
         if not futures.wait([probe], timeout=3).done:
             raise DuckregError(
                 "This needs Polars' threads, which do not survive a fork. "

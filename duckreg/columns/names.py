@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
+from itertools import filterfalse
 
 from duckreg.columns.guards import no_such_column
 from duckreg.errors import DuckregError, listing, repeated, suggestion
@@ -70,8 +71,7 @@ def resolve(request: Request, names: Names) -> Request:
         names = Names(options.features or (), names.ignore_case)
     else:
         features = _unused(request, names) if options.features is None else options.features
-        left_out = set(options.exclude)
-        options.features = tuple(name for name in features if name not in left_out)
+        options.features = tuple(filterfalse(set(options.exclude).__contains__, features))
         if options.categorical:
             placed = {*options.features, *options.exclude, *options.by}
             options.features += tuple(

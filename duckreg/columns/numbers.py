@@ -1,7 +1,7 @@
 """Hand a batch's numeric columns to the kernels, if possible without copying them."""
 
 import contextlib
-import ctypes
+import functools
 import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -10,6 +10,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from duckreg.columns.schemas import (
+    FEW_COLUMNS,
+    ArrowColumns,
+    arrow_columns,
+    capsule_address,
+    other_than_numbers,
+)
 from duckreg.columns.types import Column, Kind, Storage, arrow_kind, storage, value_type
 from duckreg.columns.values import decoded, takeable, ticks
 from duckreg.columns.widening import clash
@@ -19,10 +26,6 @@ from duckreg.runtime import Runtime
 
 ONE_MODEL = np.empty(0, np.int32)
 _BLOCK_ROWS = 8192
-
-_capsule_address = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
-    ("PyCapsule_GetPointer", ctypes.pythonapi)
-)
 
 # Multiples of a double's rounding. Doubles are allowed eight roundings each. Narrower floats are
 # allowed one, an eighth of their true ratio, because real differences come close to that size.
@@ -44,6 +47,43 @@ class Buffers(NamedTuple):
         return Buffers(columns, (self.owner, doubles))
 
 
+class _Stored(NamedTuple):
+    """Where some numbers lie in a schema, and how."""
+
+    positions: np.ndarray
+    codes: np.ndarray
+    divisors: np.ndarray
+    rounding: np.ndarray
+    odd: list[int]  # those that the kernels cannot read as they are
+    plain: bool  # none is odd, and none has a divisor
+
+
+def _stored(
+    found: ArrowColumns, names: Sequence[str | None], columns: Mapping[str, Column]
+) -> _Stored:
+    """`columns` says what they mean, which holds for every schema."""
+    places = found.places
+    positions = np.array([0 if name is None else places[name] for name in names])
+    codes, divisors, odd = found.codes[positions], np.ones(len(names)), {}
+    doubtful = {None, *found.others, *other_than_numbers(columns)}
+    for j, name in ((j, name) for j, name in enumerate(names) if name in doubtful):
+        way: Storage | None = Storage(arrow.ABSENT)
+        if name is not None:
+            column, kind = columns[name], found.schema.field(places[name]).type
+            way = storage(kind, column.type_name)
+            if way is None or not _holds(column, kind):
+                odd[j] = value_type(kind) if _holds(column, kind) else pa.null()
+                way = storage(odd[j])
+        codes[j], divisors[j] = way or Storage(arrow.FLOAT64)
+    rounding = TYPE_ROUNDING[codes]
+    rounding[[j for j, kind in odd.items() if kind == pa.float16()]] = _HALF
+    plain = not odd and bool((divisors == 1).all())
+    return _Stored(positions, codes, divisors, rounding, list(odd), plain)
+
+
+_recalled = functools.lru_cache(32)(_stored)
+
+
 class Numbers:
     """Reads the named columns of batches in common units. A name of None stays absent.
 
@@ -55,7 +95,7 @@ class Numbers:
         self, names: Sequence[str | None], columns: Mapping[str, Column], weighted: bool = False
     ) -> None:
         """If `weighted`, the first is the weights, which kernels take with a divisor of 1."""
-        self.names, self._columns, self._weighted = names, columns, weighted
+        self.names, self._columns, self._weighted = tuple(names), columns, weighted
         self._schema: pa.Schema | None = None
         self._fresh = True
         self.divisors = np.ones(len(names))
@@ -76,27 +116,24 @@ class Numbers:
 
     def bind(self, schema: pa.Schema) -> None:
         """Take the units of batches with this schema."""
-        types, places = schema.types, {name: k for k, name in enumerate(schema.names)}
-        positions = [0 if name is None else places[name] for name in self.names]
-        found, odd = [], {}
-        for j, (name, position) in enumerate(zip(self.names, positions, strict=True)):
-            way: Storage | None = Storage(arrow.ABSENT)
-            if name is not None:
-                column, kind = self._columns[name], types[position]
-                way = storage(kind, column.type_name)
-                if way is None or not _holds(column, kind):
-                    odd[j] = value_type(kind) if _holds(column, kind) else pa.null()
-                    way = storage(odd[j]) or Storage(arrow.FLOAT64)
-            found.append(way)
-        codes, divisors = map(np.array, zip(*found, strict=True))
-        rounding = TYPE_ROUNDING[codes]
-        for j, kind in odd.items():
-            rounding[j] = _HALF if kind == pa.float16() else rounding[j]
-        self.widen(divisors, rounding)
-        self._converted = sorted({*odd, *np.flatnonzero(divisors != self.divisors).tolist()})
-        self._positions, self._codes, self._schema = np.array(positions), codes, schema
-        if self._converted:
-            self._positions[self._converted] = len(types) + np.arange(len(self._converted))
+        columns = self._columns
+        if isinstance(columns, ArrowColumns) and columns.schema.equals(schema):
+            find = _recalled if len(columns) <= FEW_COLUMNS else _stored
+            stored = find(columns, self.names, columns)
+        else:
+            stored = _stored(arrow_columns(schema), self.names, columns)
+        self._positions, self._codes, self._converted = stored.positions, stored.codes, []
+        if self._fresh and stored.plain:
+            self.rounding, self._fresh = np.maximum(self.rounding, stored.rounding), False
+        else:
+            self.widen(stored.divisors, stored.rounding)
+            rescaled = np.flatnonzero(stored.divisors != self.divisors).tolist()
+            self._converted, self._positions = (
+                sorted({*stored.odd, *rescaled}),
+                stored.positions.copy(),
+            )
+            self._positions[self._converted] = len(schema) + np.arange(len(self._converted))
+        self._schema = schema
 
     def _convert(self, batch: pa.RecordBatch) -> tuple[pa.RecordBatch, np.ndarray]:
         """The batch with converted columns after its own, and how to read them all."""
@@ -123,7 +160,7 @@ class Numbers:
         batch, codes = self._convert(batch) if self._converted else (batch, self._codes)
         _, capsule = batch.__arrow_c_array__()
         columns = arrow.new_views(len(self.names))
-        address = _capsule_address(capsule, b"arrow_array")
+        address = capsule_address(capsule, b"arrow_array")
         arrow.describe(address, self._positions, codes, columns)
         return Buffers(columns, capsule)
 

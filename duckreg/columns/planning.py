@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from duckreg.columns.layout import Layout
 from duckreg.columns.names import product_name
 from duckreg.columns.requirements import require_distinct_values, require_number
+from duckreg.columns.schemas import other_than_numbers
 from duckreg.columns.types import Column, Kind
 from duckreg.errors import DuckregError
 from duckreg.request.parse import Request
@@ -43,11 +44,11 @@ def _listed_features(request: Request, columns: Mapping[str, Column]) -> _Featur
         found.names = [name for name in found.names if columns[name].kind.numeric]
         if not found.names:
             raise DuckregError("The source has no numeric column. Cast the ones that you need.")
-    for name in found.names:
+    for name in filter(other_than_numbers(columns).union(declared).__contains__, found.names):
         column = columns[name]
         if name in declared:
             found.categories.append(name)
-        elif column.kind is not Kind.NUMBER:
+        else:
             if function.numbers_only:
                 require_number(column, f"A feature of {function.name}")
             _require_usable(column)

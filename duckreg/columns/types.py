@@ -40,7 +40,7 @@ class Storage(NamedTuple):
     divisor: float = 1.0
 
 
-_CODES = {
+CODES = {
         pa.null(): arrow.NULL, pa.bool_(): arrow.BIT,
         pa.float64(): arrow.FLOAT64, pa.float32(): arrow.FLOAT32,
         pa.int8(): arrow.INT8, pa.int16(): arrow.INT16,
@@ -48,8 +48,7 @@ _CODES = {
         pa.uint8(): arrow.UINT8, pa.uint16(): arrow.UINT16,
         pa.uint32(): arrow.UINT32, pa.uint64(): arrow.UINT64,
 }  # fmt: skip
-_PLAIN = {kind.id: Storage(code) for kind, code in _CODES.items()}
-_PLAIN_NAMES = {kind.id: str(kind) for kind in _CODES}
+_PLAIN = {kind.id: Storage(code) for kind, code in CODES.items()}
 _DECIMALS = {32: arrow.INT32, 64: arrow.INT64, 128: arrow.INT128}
 PER_SECOND = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
 
@@ -95,13 +94,8 @@ def arrow_kind(kind: pa.DataType) -> Kind:
     return Kind.NUMBER if isinstance(kind, pa.Bool8Type) else Kind.OTHER
 
 
-def from_arrow(schema: pa.Schema) -> list[Column]:
-    return [
-        Column(name, Kind.NUMBER, _PLAIN_NAMES[kind.id])
-        if kind.id in _PLAIN
-        else Column(name, arrow_kind(kind), str(kind))
-        for name, kind in zip(schema.names, schema.types, strict=True)
-    ]
+def column_of(name: str, kind: pa.DataType) -> Column:
+    return Column(name, arrow_kind(kind), str(kind))
 
 
 _DUCKDB_KINDS = {

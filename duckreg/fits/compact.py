@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import torch
 
-from duckreg.fits import inference, tables
+from duckreg.fits import frames, inference, tables
 from duckreg.fits.estimator import Estimator
 from duckreg.fits.ols import least_squares
 from duckreg.fits.tables import ALIASED, NO_ROWS, OK, Fit
@@ -96,10 +96,10 @@ def _lists(values: np.ndarray, failed: np.ndarray) -> pa.Array:
 def as_structs(models: Models) -> pa.StructArray:
     """A group without a model has NULL for its lists. An aliased feature has NULL in them."""
     fields = {
-        "intercept": tables.column("intercept", models.intercept),
+        "intercept": frames.column("intercept", models.intercept),
         "coefficients": _lists(models.coefficients, models.failed),
-        "n_obs": tables.column("n_obs", models.n_obs),
-        "r2": tables.column("r2", models.r2),
+        "n_obs": frames.column("n_obs", models.n_obs),
+        "r2": frames.column("r2", models.r2),
         "status": pa.array(tables.STATUSES).take(models.status),
     }
     if models.std_errors is not None:

@@ -1,5 +1,7 @@
 """A penalised model as the user states it, put into the solvers' one form."""
 
+import functools
+
 import numpy as np
 import torch
 
@@ -69,7 +71,11 @@ class Estimator:
         signs = self._tensor(term_signs(design.terms, stated.signs)) if stated.signs.any else None
         self._weights = Penalty(l1, l2, group, signs)
         self._problem = Problem(loss, self._weights, free, self._ratio, even=not stated.factors)
-        self.underdetermined = design.present.sum(1) > design.rows
+
+    @functools.cached_property
+    def underdetermined(self) -> np.ndarray:
+        """[B]"""
+        return self.design.present.sum(1) > self.design.rows
 
     def _tensor(self, values: np.ndarray) -> torch.Tensor:
         return torch.from_numpy(values).to(self.design.loss.device)

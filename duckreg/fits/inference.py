@@ -9,9 +9,10 @@ import torch
 from scipy import special
 from torch import Tensor
 
-from duckreg.fits import tables
+from duckreg.fits import frames, tables
+from duckreg.fits.frames import column, keyed
 from duckreg.fits.ols import LeastSquares, least_squares, unpenalised
-from duckreg.fits.tables import OK, REFERENCE, column, keyed, ratio
+from duckreg.fits.tables import OK, REFERENCE, ratio
 from duckreg.problems.design import Design, Designs
 from duckreg.problems.tall import TallDesigns
 from duckreg.request.options import Options
@@ -178,7 +179,7 @@ def ols(designs: Designs, request: Request, sandwich: Sandwich | None = None) ->
                 design, solved, meat, options, exact_rounding(designs, groups, design, solved)
             )
         parts.append(tables.model_table(designs, groups, design, fit, request))
-    return tables.stack(parts)
+    return frames.stack(parts)
 
 
 def _wald(solved: LeastSquares, meat: Meat) -> np.ndarray:
@@ -251,4 +252,4 @@ def summary(designs: Designs, request: Request, sandwich: Sandwich | None = None
         counts = {"n_obs": designs.kept[groups], "n_dropped": designs.dropped[groups]}
         columns = {name: column(name, values) for name, values in (counts | measures).items()}
         parts.append(keyed(designs.keys, groups, columns))
-    return tables.stack(parts)
+    return frames.stack(parts)

@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from duckreg.fits import tables
+from duckreg.fits import frames, tables
 from duckreg.fits.bound import bounded_fit
 from duckreg.fits.estimator import overlay
 from duckreg.fits.fitter import Fitter
@@ -87,4 +87,4 @@ def penalised(designs: Designs, request: Request, fitter: Fitter | None = None) 
             for name in {"penalty", *request.held_out_columns} & fit.by_model.keys():
                 fit.by_model[name] = np.where(unfitted, np.nan, fit.by_model[name])
         parts.append(tables.model_table(designs, groups, design, fit, request))
-    return tables.stack(parts)
+    return frames.stack(parts)

@@ -1,17 +1,16 @@
-"""Result relations, and the statuses in them."""
+"""A fit as a model table, and the statuses in it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from duckreg.columns.values import as_frame
 from duckreg.errors import DuckregError
+from duckreg.fits.frames import ModelRows, column, keyed, text
 from duckreg.problems.design import Design, Designs, EffectRows
 from duckreg.request.parse import Request
-from duckreg.request.results import sql_type
 
 OK, REFERENCE, ALIASED, TOO_FEW_ROWS, NO_ROWS, NOT_CONVERGED, SEPARATED, ABSORBED = range(8)
 STATUSES = (
@@ -64,41 +63,6 @@ def share_explained(design: Design, rss: np.ndarray) -> np.ndarray:
     return 1 - ratio(rss, design.loss.squares[:, -1:].cpu().numpy())
 
 
-def column(name: str, values: np.ndarray) -> pa.Array:
-    """NaN becomes NULL. The rows of a matrix become lists."""
-    if values.ndim == 2:
-        ends = np.arange(len(values) + 1) * values.shape[1]
-        unknown = pa.array(np.isnan(values).any(1))
-        return pa.LargeListArray.from_arrays(ends, values.ravel(), mask=unknown)
-    return pa.array(values, pa.int64() if sql_type(name) == "BIGINT" else None, from_pandas=True)
-
-
-def text(values: Sequence[str | None], index: np.ndarray) -> pa.Array:
-    """values[index], without copying the text of a long column."""
-    if len(index) < 1000:
-        return pa.array([values[k] for k in index.tolist()], pa.string_view())
-    distinct = pa.array(values, pa.string_view())
-    _, views, *data = distinct.buffers()
-    valid = distinct.is_valid().to_numpy(False)
-    validity = (
-        pa.py_buffer(np.packbits(valid[index], bitorder="little")) if distinct.null_count else None
-    )
-    chosen = pa.py_buffer(np.frombuffer(views, "V16", len(values)).take(index))
-    return pa.Array.from_buffers(pa.string_view(), len(index), [validity, chosen, *data])
-
-
-def keyed(
-    keys: pa.RecordBatch | None, groups: np.ndarray, columns: Mapping[str, pa.Array]
-) -> pl.DataFrame:
-    """`groups` has each row's group number."""
-    table = pl.DataFrame(pa.RecordBatch.from_arrays(list(columns.values()), list(columns)))
-    return table if keys is None else as_frame(keys.take(groups)).hstack(table)
-
-
-def stack(tables: Sequence[pl.DataFrame]) -> pl.DataFrame:
-    return tables[0] if len(tables) == 1 else pl.concat(tables)
-
-
 def is_refused(designs: Designs, fit: Fit, request: Request) -> bool:
     """Without `by` a failure is an error, unless it is of only some steps of a grid of ours."""
     excused = request.has_default_grid and (fit.failure == OK).any(1).all()
@@ -131,27 +95,12 @@ def model_table(
     fit.failure[design.rows == 0] = NO_ROWS
     if is_refused(designs, fit, request):
         refuse_failure(fit.failure, design, request)
-    count, steps, terms = fit.coefficients.shape
     if design.absorbed is not None:
         _alias_explained(fit, design.absorbed.explained)
-    shown = np.concatenate([np.full((count, 1), design.shows_intercept), design.present], 1)
-    shown[:, -1] |= ~shown.any(1)  # a group without rows still gets its status
-    sizes = shown.sum(1).repeat(steps)
-    everything = sizes.sum() == count * steps * (terms + 1)
-    mask = None if everything else np.repeat(shown[:, None], steps, 1)
-
-    def per_term(values: np.ndarray) -> np.ndarray:
-        values = values if values.shape[1] == steps else values.repeat(steps, 1)
-        return values.reshape(-1, *values.shape[3:]) if mask is None else values[mask]
-
-    def per_model(values: np.ndarray) -> np.ndarray:
-        return values.repeat(sizes if values.size == len(sizes) else sizes[::steps] * steps)
-
-    failed = fit.failure != OK
-    status = fit.failure[:, :, None].repeat(terms + 1, 2)
-    if fit.term_status is not None:
-        status[~failed, 1:] = fit.term_status[~failed]
-    by_term = {"estimate": fit.estimates(design), **fit.by_term, "fill": _fills(design, failed)}
+    rows, failed = ModelRows(design, fit.failure.shape[1]), fit.failure != OK
+    by_term = {"estimate": fit.estimates(design), **fit.by_term}
+    if design.terms.layout.missing == "impute":
+        by_term["fill"] = _fills(design, failed)
     by_model = {
         **fit.by_model,
         "r2": np.where(failed, np.nan, r_squared(design, fit.rss)),
@@ -160,27 +109,35 @@ def model_table(
     }
     if design.absorbed is not None:
         by_model["r2_within"] = np.where(failed, np.nan, share_explained(design, fit.rss))
-    term = per_term(np.arange(terms + 1)[None, None].repeat(count, 0))
-    constants = {"response": designs.layout.response, "offset": designs.layout.offset, **fit.texts}
+    layout = designs.layout
+    constants = {"response": layout.response, "offset": layout.offset, "fill": None, **fit.texts}
     columns = {}
     for name in request.columns:
         if name in by_term:
-            columns[name] = column(name, per_term(by_term[name]))
+            columns[name] = column(name, rows.per_term(by_term[name]))
         elif name in by_model:
-            columns[name] = column(name, per_model(by_model[name]))
+            columns[name] = rows.model_column(name, by_model[name])
         elif name == "status":
-            columns[name] = text(STATUSES, per_term(status))
-        elif name == "definition":
-            columns[name] = text(design.terms.definitions(), term)
+            columns[name] = _statuses(rows, fit, failed)
         elif name in constants:
-            columns[name] = text([constants[name]], 0 * term)
+            columns[name] = rows.constant(name, constants[name])
         else:
-            columns[name] = text(design.terms.names[name], term)
-    table = keyed(designs.keys, groups if designs.keys is None else per_model(groups), columns)
+            columns[name] = rows.term_column(name)
+    table = keyed(designs.keys, groups if designs.keys is None else rows.per_model(groups), columns)
     if design.absorbed is None or not request.options.effects:
         return table
     effects = design.absorbed.effects(fit.coefficients)
-    return _with_effects(table, sizes, effects, failed.ravel(), [*by_term, "definition"])
+    blank = [*by_term, "fill", "definition"]
+    return _with_effects(table, rows.sizes(), effects, failed.ravel(), list(dict.fromkeys(blank)))
+
+
+def _statuses(rows: ModelRows, fit: Fit, failed: np.ndarray) -> pa.Array | pa.ChunkedArray:
+    if not failed.any() and (fit.term_status is None or not fit.term_status.any()):
+        return rows.constant("status", STATUSES[OK])
+    status = fit.failure.astype(np.int8)[:, :, None].repeat(fit.coefficients.shape[2] + 1, 2)
+    if fit.term_status is not None:
+        status[~failed, 1:] = fit.term_status[~failed]
+    return text(STATUSES, rows.per_term(status))
 
 
 def _alias_explained(fit: Fit, explained: np.ndarray) -> None:
@@ -209,13 +166,12 @@ def _with_effects(
 
 
 def _fills(design: Design, failed: np.ndarray) -> np.ndarray:
-    """[B, 1, 1 + P]: each term's value on a row that lacks its feature, if the model imputes."""
+    """[B, 1, 1 + P]: each term's value on a row that lacks its feature."""
     terms = design.terms
     fills = np.full((len(failed), 1, 1 + len(terms)), np.nan)
-    if terms.layout.missing == "impute":
-        is_null_level = np.array([set(own.values()) == {None} for own in terms.levels])
-        fills[:, 0, 1:] = np.where(terms.is_level, is_null_level, design.mean[:, :-1])
-        if design.cell_fills is not None:
-            fills[:, 0, 1:][:, terms.is_scaled] = design.cell_fills[:, terms.is_scaled]
-        fills[failed.all(1)] = np.nan
+    is_null_level = np.array([set(own.values()) == {None} for own in terms.levels])
+    fills[:, 0, 1:] = np.where(terms.is_level, is_null_level, design.mean[:, :-1])
+    if design.cell_fills is not None:
+        fills[:, 0, 1:][:, terms.is_scaled] = design.cell_fills[:, terms.is_scaled]
+    fills[failed.all(1)] = np.nan
     return fills

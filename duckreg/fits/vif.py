@@ -4,9 +4,10 @@ import numpy as np
 import polars as pl
 import torch
 
-from duckreg.fits import tables
+from duckreg.fits import frames, tables
+from duckreg.fits.frames import column, keyed
 from duckreg.fits.ols import least_squares
-from duckreg.fits.tables import OK, REFERENCE, column, keyed
+from duckreg.fits.tables import OK, REFERENCE
 from duckreg.problems.design import Designs
 from duckreg.request.parse import Request
 
@@ -31,8 +32,8 @@ def vif(designs: Designs, request: Request) -> pl.DataFrame:
         factors = np.where(fit.failure == OK, values.cpu().numpy(), np.nan)
         owner, term = shown.nonzero()
         columns = {
-            "term": tables.text(design.terms.names["term"], term + 1),
+            "term": frames.text(design.terms.names["term"], term + 1),
             "vif": column("vif", factors[shown]),
         }
         parts.append(keyed(designs.keys, groups[owner], columns))
-    return tables.stack(parts)
+    return frames.stack(parts)

@@ -11,7 +11,7 @@ from duckreg.columns.names import Names
 from duckreg.columns.types import Column
 from duckreg.columns.values import as_key, sort_order
 from duckreg.errors import DuckregError
-from duckreg.fits.tables import column, text
+from duckreg.fits.frames import column, text
 from duckreg.jobs.base import Job, Task
 from duckreg.models.hypotheses import JOINT, wald_tests
 from duckreg.models.inputs import model_inputs

@@ -2,7 +2,7 @@
 
 import functools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -36,12 +36,12 @@ class Task:
     outcomes: Sequence[Outcome] = ()  # what the model is judged against
 
     @functools.cached_property
-    def _layouts(self) -> dict[tuple[Column, ...], Layout]:
+    def _layouts(self) -> dict[Hashable, Layout]:
         return {}
 
     def layout(self, columns: Mapping[str, Column]) -> Layout:
         """A task may be used again, mostly on the same types."""
-        types = tuple(columns.values())
+        types = columns if isinstance(columns, Hashable) else tuple(columns.values())
         if (layout := self._layouts.get(types)) is None:
             self._layouts.clear()
             layout = self._layouts[types] = plan_layout(self.request, columns)

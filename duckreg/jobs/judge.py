@@ -15,7 +15,8 @@ from duckreg.columns.names import Names
 from duckreg.columns.requirements import require_distinct_values
 from duckreg.columns.types import Column, Kind
 from duckreg.errors import DuckregError
-from duckreg.fits.tables import column, ratio, text
+from duckreg.fits.frames import column, text
+from duckreg.fits.tables import ratio
 from duckreg.jobs.apply import named_table
 from duckreg.jobs.base import Job, Task
 from duckreg.limits import MAX_GROUPS, require_memory

@@ -18,7 +18,7 @@ from duckreg.columns.names import needed_columns
 from duckreg.columns.types import Column, Kind
 from duckreg.columns.values import as_frame, group_order, is_missing
 from duckreg.errors import DuckregError
-from duckreg.fits.tables import text
+from duckreg.fits.frames import text
 from duckreg.jobs.base import Job, Task
 from duckreg.jobs.fit import FitJob, may_be_wide, solve
 from duckreg.limits import require_memory

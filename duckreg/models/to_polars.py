@@ -16,7 +16,7 @@ import polars as pl
 import pyarrow as pa
 
 from duckreg.columns import matching
-from duckreg.columns.types import PER_SECOND, Column, Kind, from_arrow
+from duckreg.columns.types import PER_SECOND, Column, Kind, column_of
 from duckreg.models.exports import checked_parts, exported, not_finite
 from duckreg.models.inputs import SECONDS_PER_DAY, conversion, require_same_kind
 from duckreg.models.matchers import Matcher
@@ -45,7 +45,7 @@ def _to_arrow(values: pl.Series) -> pa.Array:
 
 def _described(name: str, dtype: pl.DataType) -> tuple[Column, pa.DataType]:
     kind = _to_arrow(pl.Series(dtype=dtype)).type
-    return from_arrow(pa.schema({name: kind}))[0], kind
+    return column_of(name, kind), kind
 
 
 def _unless(fault: pl.Expr, value: pl.Expr, message: str) -> pl.Expr:

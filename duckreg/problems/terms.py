@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from duckreg.columns import matching
 from duckreg.columns.crossings import CrossedCells
@@ -78,6 +79,7 @@ class Terms:
         self._cells: dict[int, _Cells] = {}  # by feature
         # Without the implied features, references would leave a part of the formula out.
         self._lacks_implied = penalised and any(i.implied for i in layout.interactions.values())
+        self._labels: dict[str, pa.Array] = {}
         if levels:
             self._expand()
 
@@ -201,7 +203,14 @@ class Terms:
             "level": [None, *level],
         }
 
-    def definitions(self) -> list[str | None]:
+    def labels(self, column: str) -> pa.Array:
+        """One of `names`, or the definitions, as a column of a table."""
+        if column not in self._labels:
+            texts = self._definitions() if column == "definition" else self.names[column]
+            self._labels[column] = pa.array(texts, pa.string_view())
+        return self._labels[column]
+
+    def _definitions(self) -> list[str | None]:
         """As `names`, for the terms that are neither a column nor a level of one."""
         layout, found = self.layout, []
         for feature, levels in zip(self.names["feature"][1:], self.levels, strict=True):

@@ -155,6 +155,9 @@ def test_child_processes(tmp_path, method):
             data = table(rows, 150).append_column("g", pa.array(np.arange(rows) % 2))
             data = data.append_column("c", pa.array(["a", "b", "c", "d"] * (rows // 4)))
             return duckreg.lasso_cv(data, "x0", by="g", penalties=0.01, folds=2)["n_obs"][0]
+        def long_result():
+            frame = pl.DataFrame(table(60_000, 3).append_column("g", [np.arange(60_000) // 4]))
+            return frame.regreg.ridge("x0", 1, by="g").height
         def score():
             try:
                 return duckreg.score(table(9, 2), "x0", duckreg.ols(table(9, 2), "x0")).height * "scored"
@@ -164,9 +167,10 @@ def test_child_processes(tmp_path, method):
             fit(100_000), score()
             with multiprocessing.get_context({method!r}).Pool(1) as pool:
                 print(*pool.map_async(fit, [50_000, 1000]).get(120), pool.apply(score))
+                print(pool.apply_async(long_result).get(60))
     """
     last = "spawn" if method == "fork" else "scored"
-    assert in_new_process(script, tmp_path) == ["25000", "500", last]
+    assert in_new_process(script, tmp_path) == ["25000", "500", last, "45000"]
 
 
 def test_import_is_light_and_works_with_no_writable_cache(tmp_path):

@@ -18,8 +18,9 @@ from scipy.sparse import csgraph, linalg
 
 import duckreg
 from duckreg import DuckregError, jobs
-from duckreg.columns import batches, types
+from duckreg.columns import batches
 from duckreg.columns.names import Names
+from duckreg.columns.schemas import arrow_columns
 from duckreg.kernels import identifiers
 from duckreg.progress import Progress
 from duckreg.request.functions import FUNCTIONS
@@ -432,7 +433,7 @@ def test_a_part_holds_its_rows():
     frame, runtime = gappy(22), Runtime.start("cpu", None, Progress())
     request = parse(FUNCTIONS["ols"], {"target": "y ~ a + c | f + t"})
     task, table = jobs.prepare(request, Names(frame.columns)), frame.to_arrow()
-    columns = {column.name: column for column in types.from_arrow(table.schema)}
+    columns = arrow_columns(table.schema)
     merged = jobs.start(task, columns, runtime)
     for batch in table.select(task.reads).to_batches(150):
         own = jobs.start(task, columns, runtime)

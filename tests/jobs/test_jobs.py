@@ -7,8 +7,8 @@ import pytest
 from helpers import assert_same, messy
 
 from duckreg import jobs
-from duckreg.columns import types
 from duckreg.columns.names import Names
+from duckreg.columns.schemas import arrow_columns
 from duckreg.models.stored import StoredModel
 from duckreg.progress import Progress
 from duckreg.request.functions import FUNCTIONS
@@ -35,7 +35,7 @@ def test_merging_parts_equals_updating_with_their_rows(name):
     )
     request = parse(function, {k: v for k, v in arguments.items() if k in function.parameters})
     task = jobs.prepare(request, Names(frame.columns), model)
-    columns = {column.name: column for column in types.from_arrow(table.schema)}
+    columns = arrow_columns(table.schema)
     whole, merged = jobs.start(task, columns, runtime), jobs.start(task, columns, runtime)
     for batch in table.select(task.reads).to_batches(70):
         whole.update(batch)

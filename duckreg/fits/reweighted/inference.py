@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from duckreg.fits import tables
+from duckreg.fits import frames, tables
 from duckreg.fits.inference import Meat, add_tests, group_batches, require_room_for_tests
 from duckreg.fits.ols import LeastSquares, least_squares
 from duckreg.fits.reweighted import newton, starts
@@ -100,4 +100,4 @@ def unpenalised(fitter: ReweightedFitter) -> pl.DataFrame:
         meat = _meat(fitter, curvature, working, solved, found) if request.robust else None
         add_tests(working, solved, meat, options, None)
         parts.append(tables.model_table(designs, groups, design, fit, request))
-    return tables.stack(parts)
+    return frames.stack(parts)

@@ -43,8 +43,8 @@ class _Fit:
         self._task = replace(jobs.prepare(request, Names(source.names)), resident=True)
         self._request, self._features = self._task.request, batch.arguments["features"]
         self._runtime = Runtime.start(request.options.device, source.threads, Progress())
-        columns, rows = source.open(batch.frame.columns)
-        self._columns, self._rows = {own.name: own for own in columns}, concatenate(list(rows))
+        self._columns, rows = source.open(batch.frame.columns)
+        self._rows = concatenate(list(rows))
 
     @contextmanager
     def _scanned(self) -> Iterator[jobs.Job]:
@@ -132,7 +132,7 @@ def _with_categories(batch: Batch, numbers_only: bool) -> Batch:
     arguments, frame = batch.arguments, batch.frame
     if "categorical" not in arguments and all(kind.is_numeric() for kind in frame.dtypes):
         return batch
-    columns = {own.name: own for own in PolarsSource(frame.clear()).open(frame.columns)[0]}
+    columns = PolarsSource(frame.clear()).open(frame.columns)[0]
     require_number(columns[arguments["target"]], "target")
     declared = arguments.get("categorical", ())
     categories = [

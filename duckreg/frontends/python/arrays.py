@@ -7,8 +7,7 @@ import numpy as np
 import pyarrow as pa
 import torch
 
-from duckreg.columns import types
-from duckreg.columns.types import Column, Kind
+from duckreg.columns.schemas import arrow_columns
 from duckreg.errors import DuckregError
 from duckreg.frontends.python.sources import Batches, Opened, Source, batch_rows
 from duckreg.limits import MAX_FEATURES, require_memory
@@ -124,10 +123,6 @@ class _Block:
         plain = isinstance(matrix, np.ndarray) and not np.ma.isMaskedArray(matrix)
         self.in_place = plain and _lies_by_column(np.asarray(matrix))
 
-    def columns(self, places: Sequence[int]) -> list[Column]:
-        kind = str(pa.from_numpy_dtype(_stored_type(_in_numpy(self._matrix[:0]).dtype)))
-        return [Column(self.names[j], Kind.NUMBER, kind) for j in places]
-
     def read(self, rows: slice, places: Sequence[int], runtime: Runtime) -> list[pa.Array]:
         values = _in_numpy(self._matrix[rows])
         if len(places) == len(self.names):
@@ -147,9 +142,6 @@ class _Labels:
             self.names, self._values = [name], pa.array(values.tolist(), from_pandas=True)
         except (pa.ArrowException, TypeError, OverflowError) as error:
             raise DuckregError(f"{role} has no single type ({error}). Cast it.") from None
-
-    def columns(self, places: Sequence[int]) -> list[Column]:
-        return types.from_arrow(pa.schema({self.names[0]: self._values.type}))
 
     def read(self, rows: slice, places: Sequence[int], runtime: Runtime) -> list[pa.Array]:
         return [self._values[rows]]
@@ -234,17 +226,22 @@ class ArraySource(Source):
             for block in self._blocks
             if (places := [j for j, name in enumerate(block.names) if name in wanted])
         ]
-        columns = [column for block, places in chosen for column in block.columns(places)]
-        return columns, self._batches(chosen, [column.name for column in columns])
-
-    def _batches(
-        self, chosen: list[tuple[_Block | _Labels, list[int]]], names: list[str]
-    ) -> Batches:
+        names = [block.names[j] for block, places in chosen for j in places]
         runtime, step = Runtime.start("cpu", None, Progress()), max(self.rows, 1)
         if not self.resident:
             step = min(step, batch_rows(names))
             require_memory(8 * step * len(names), f"Copying {len(names):,} columns", "Use fewer.")
-        for start in range(0, self.rows, step):
+
+        def batch(start: int) -> pa.RecordBatch:
             rows = slice(start, start + step)
             arrays = [own for block, places in chosen for own in block.read(rows, places, runtime)]
-            yield pa.RecordBatch.from_arrays(arrays, names)
+            return pa.RecordBatch.from_arrays(arrays, names)
+
+        def batches(first: pa.RecordBatch) -> Batches:
+            if self.rows:
+                yield first
+            del first
+            yield from map(batch, range(step, self.rows, step))
+
+        first = batch(0)
+        return arrow_columns(first.schema), batches(first)

@@ -60,10 +60,10 @@ def _extended(partition: Any, names: list[str], columns: Sequence[np.ndarray]) -
 def _types(partition: Any, names: list[str]) -> list[tuple[Column, bool]]:
     """Each column's type, and whether it has a value."""
     filled = dict(zip(map(str, partition.columns), partition.notna().any(), strict=True))
-    return [(own, filled[own.name]) for own in PandasSource(partition).open(names)[0]]
+    return [(own, filled[own.name]) for own in PandasSource(partition).open(names)[0].values()]
 
 
-def _first_types(frame: Any, names: list[str]) -> list[Column]:
+def _first_types(frame: Any, names: list[str]) -> dict[str, Column]:
     """Each column's type in the first partition that has a value, for gaps alone show none."""
     found: dict[str, Column] = {}
     look = import_extra("dask", "dask").delayed(_types)
@@ -72,7 +72,7 @@ def _first_types(frame: Any, names: list[str]) -> list[Column]:
         found |= {own.name: own for own, filled in types if filled or own.name not in found}
         if not (names := [own.name for own, filled in types if not filled]):
             break
-    return list(found.values())
+    return found
 
 
 class DaskSource(Source):
@@ -97,7 +97,7 @@ class DaskSource(Source):
     def predicted(self, task: jobs.Task) -> Any:
         """A lazy frame, with the columns that the task adds."""
         assert task.outputs is not None
-        columns = {column.name: column for column in self.open(task.reads)[0]}
+        columns = self.open(task.reads)[0]
         _start(task, columns)  # which refuses a column of the wrong type now, and not later
         names, delayed = task.outputs.names, import_extra("dask", "dask").delayed
         empty = import_extra("dask.dataframe.utils", "dask").make_meta(self._frame)

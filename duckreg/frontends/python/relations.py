@@ -36,7 +36,7 @@ class RelationSource(Source):
             with closing(chosen.to_arrow_reader(batch_rows(names))) as reader:
                 yield from reader
 
-        return [types.from_duckdb(name, self._types[name]) for name in names], batches()
+        return {name: types.from_duckdb(name, self._types[name]) for name in names}, batches()
 
     def deliver(self, job: Job, batches: Batches) -> None:
         """On DuckDB's threads, if the database has the native functions and order is no matter."""

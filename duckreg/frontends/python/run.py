@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from duckreg import jobs
 from duckreg.columns.names import Names
+from duckreg.columns.schemas import FEW_COLUMNS
 from duckreg.errors import DuckregError
 from duckreg.frontends.python.arrays import ArraySource, is_array
 from duckreg.frontends.python.dask import DaskSource
@@ -26,7 +27,7 @@ from duckreg.request.parse import parse
 from duckreg.runtime import Runtime
 from duckreg.scans.summary import Summary
 
-_PLAIN, _FEW_COLUMNS = (str, int, float, bool, type(None)), 1000
+_PLAIN = (str, int, float, bool, type(None))
 
 
 def _is_instance(value: object, module: str, name: str) -> bool:
@@ -62,7 +63,7 @@ def _recalled_task(
     function: Function, arguments: dict[str, Any], names: Sequence[str]
 ) -> jobs.Task | None:
     """A loop makes the same call on many small frames, so one of plain values is planned once."""
-    if len(names) > _FEW_COLUMNS or "model" in function.required:
+    if len(names) > FEW_COLUMNS or "model" in function.required:
         return None
     plain = {name: tuple(own) if type(own) is list else own for name, own in arguments.items()}
     for own in plain.values():
@@ -126,7 +127,7 @@ def run_on_partitions(data: Any, arguments: dict[str, Any]) -> Any:
 
 def _result(source: Source, task: jobs.Task, runtime: Runtime) -> Any:
     columns, batches = source.open(task.reads)
-    job = jobs.start(task, {column.name: column for column in columns}, runtime)
+    job = jobs.start(task, columns, runtime)
     with closing(job), closing(batches):
         source.deliver(job, batches)
         job.end_scan()

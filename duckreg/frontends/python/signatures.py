@@ -1,5 +1,6 @@
 """A function of the catalogue as a Python function, with its signature and docstring."""
 
+import functools
 import inspect
 import textwrap
 from collections.abc import Callable
@@ -56,21 +57,27 @@ def docstring(function: Function, method: bool = False) -> str:
     return "\n".join([f"{function.summary}\n", *parts])
 
 
+@functools.cache
+def _runner() -> Callable[..., Any]:
+    """Imported at the first call, since it loads torch and Numba."""
+    from duckreg.frontends.python.run import run
+
+    return run
+
+
 def public_function(name: str, method: bool = False) -> Callable[..., Any]:
     """`duckreg.<name>` or, as a method of an object with a `_frame`, `regreg.<name>`."""
     function = FUNCTIONS[name]
     positional = function.positional
 
     def call(source: Any, *values: Any, **options: Any) -> Any:
-        from duckreg.frontends.python.run import run
-
         arguments = dict(zip(positional, values, strict=False))
         if len(values) > len(positional) or arguments.keys() & options.keys():
             order = ", ".join(("the source", *positional))
             raise DuckregError(
                 f"{name} takes {order} by position, once each. Name the other options."
             )
-        return run(function, source._frame if method else source, arguments | options)
+        return _runner()(function, source._frame if method else source, arguments | options)
 
     call.__name__ = call.__qualname__ = name
     call.__module__, call.__doc__ = "duckreg", docstring(function, method)

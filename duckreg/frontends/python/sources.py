@@ -1,15 +1,15 @@
 """Python objects that hold rows, each as a stream of Arrow batches."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Generator, Iterable, Mapping, Sequence
 from typing import Any
 
 import polars as pl
 import pyarrow as pa
 
-from duckreg.columns import types
 from duckreg.columns.batches import concatenate
 from duckreg.columns.names import ROLES
+from duckreg.columns.schemas import arrow_columns, by_name
 from duckreg.columns.types import Column, Kind
 from duckreg.columns.values import as_series, suits_polars
 from duckreg.columns.widening import unite
@@ -19,7 +19,7 @@ from duckreg.request.values import listed
 from duckreg.threads import require_polars_threads
 
 Batches = Generator[pa.RecordBatch, None, None]
-Opened = tuple[list[Column], Batches]
+Opened = tuple[Mapping[str, Column], Batches]
 
 # Streams are asked for batches of about this many values.
 _BATCH_VALUES = 2**20
@@ -86,20 +86,22 @@ def cast_columns(result: pl.DataFrame, kinds: dict[str, Any]) -> pl.DataFrame:
 
 
 def _opened(schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> Opened:
-    return types.from_arrow(schema), (batch for batch in batches)
+    return arrow_columns(schema), (batch for batch in batches if batch.num_rows)
 
 
 def batch_rows(names: Sequence[str]) -> int:
     return max(2048, _BATCH_VALUES // len(names))
 
 
-def _to_arrow(frame: pl.DataFrame) -> pa.Table:
-    if not {pl.Int128, pl.UInt128}.isdisjoint(map(type, frame.dtypes)):  # Arrow has neither
+def _to_arrow(frame: pl.DataFrame) -> pa.RecordBatchReader:
+    try:
+        return pa.RecordBatchReader.from_stream(frame)
+    except pa.ArrowInvalid:  # Arrow has no 128-bit integers
         try:
             frame = frame.with_columns(pl.col(pl.Int128, pl.UInt128).cast(pl.Decimal(38, 0)))
         except pl.exceptions.InvalidOperationError as error:
             raise DuckregError(f"128-bit integers must have at most 38 digits: {error}") from None
-    return frame.to_arrow(compat_level=pl.CompatLevel.newest())
+        return pa.RecordBatchReader.from_stream(frame)
 
 
 class PolarsSource(Source):
@@ -126,10 +128,10 @@ class PolarsSource(Source):
         elif frame.n_chunks() > 1 + frame.height // _LEAST_CHUNK_ROWS:
             parts = (part.rechunk() for part in frame.iter_slices(batch_rows(names)))
         else:
-            table = _to_arrow(frame)
-            return _opened(table.schema, table.to_batches())
+            reader = _to_arrow(frame)
+            return _opened(reader.schema, reader)
         schema = _to_arrow(pl.DataFrame(schema=frame.collect_schema())).schema
-        return _opened(schema, (batch for part in parts for batch in _to_arrow(part).to_batches()))
+        return _opened(schema, (batch for part in parts for batch in _to_arrow(part)))
 
     def collect(self) -> pl.DataFrame:
         return self.frame if isinstance(self.frame, pl.DataFrame) else self.frame.collect()
@@ -141,8 +143,8 @@ class PolarsSource(Source):
     def with_expressions(self, arguments: dict[str, Any]) -> "PolarsSource":
         """Replace selectors and expressions among the arguments by the names that they produce."""
         added: list[pl.Expr] = []
-        for option in ("features", "exclude", "categorical"):
-            items = listed(arguments.get(option))
+        for option in filter(arguments.__contains__, ("features", "exclude", "categorical")):
+            items = listed(arguments[option])
             if any(isinstance(item, pl.Expr) for item in items):
                 arguments[option] = [
                     n for item in items for n in self._names_of(item, option, arguments)
@@ -191,7 +193,7 @@ class PandasSource(Source):
         series = {name: self._frame.iloc[:, position[name]] for name in names}
         table = pa.table({name: _from_pandas(values, name) for name, values in series.items()})
         columns, batches = _opened(table.schema, table.to_batches())
-        return [_pandas_column(column, series[column.name].dtype) for column in columns], batches
+        return by_name(_pandas_column(columns[n], own.dtype) for n, own in series.items()), batches
 
 
 def _is_range(dtype: Any) -> bool:
