@@ -64,7 +64,7 @@ def keyed(
 
 
 def stack(tables: Sequence[pl.DataFrame]) -> pl.DataFrame:
-    """Extends the first. That takes none of Polars' threads, which `concat` needs and a forked child lacks."""
+    """Extends the first, since `concat` needs Polars' threads, which a forked child lacks."""
     whole, *rest = tables
     for table in rest:
         whole.vstack(table, in_place=True)
