@@ -16,6 +16,17 @@ from duckreg.request.options import DECLARED
 ROOT = Path(__file__).parents[1]
 NOTICE = "# Written by `make generate` from duckreg/request. Do not edit.\n"
 
+# The sets of options that the reference names once. A function that lacks part of one lists the rest.
+SHARED = {
+    "data": ("features", "exclude", "weights", "by", "device"),
+    "model": ("intercept", "categorical", "missing", "offset"),
+    "inference": ("errors", "cluster", "order_by", "lags"),
+    "penalty": ("standardize", "loss", "penalty_factors", "family"),
+    "grid": ("penalties", "n_penalties", "min_ratio", "folds", "seed", "fold_column", "split"),
+    "sign": ("positive", "negative"),
+    "absorbing": ("absorb", "effects"),
+}
+
 FUNCTIONS_HEAD = """
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import timedelta
@@ -66,21 +77,43 @@ def _shown(default):
     return "" if default is None else f"`{spelt}`"
 
 
+def _names(names):
+    return ", ".join(f"`{name}`" for name in names)
+
+
+def _table(head, rows):
+    lines = (f"| {' | '.join(row)} |\n" for row in (head, ["---"] * len(head), *rows))
+    return "".join(lines)
+
+
+def _function_row(function):
+    sets = [name for name, options in SHARED.items() if set(options) <= set(function.optional)]
+    listed = {*function.positional, *(option for name in sets for option in SHARED[name])}
+    return (
+        f"`{function.sql_name}`" if function.sql_name else "",
+        f"`{function.name}`",
+        _names(function.positional),
+        ", ".join(sets),
+        _names(name for name in function.optional if name not in listed),
+    )
+
+
+def _option_table(title, names):
+    rows = [(f"`{name}`", _shown(DECLARED[name].shown), DECLARED[name].meaning) for name in names]
+    return f"### {title}\n\n{_table(('Option', 'Default', 'Meaning'), rows)}"
+
+
 def _reference(page):
-    tables = {
-        "| SQL | Python |": [
-            (f"`{f.sql_name}`" if f.sql_name else "", f"`{f.name}`", ", ".join(f.parameters))
-            for f in FUNCTIONS.values()
-        ],
-        "| Option | Default |": [
-            (f"`{name}`", _shown(option.shown), option.meaning) for name, option in DECLARED.items()
-        ],
+    head = ("SQL", "Python", "Arguments", "Shared options", "Own options")
+    shared = {option for options in SHARED.values() for option in options}
+    options = [_option_table(f"{name.title()} options", names) for name, names in SHARED.items()]
+    others = (name for name in DECLARED if name not in shared)
+    parts = {
+        "functions": _table(head, map(_function_row, FUNCTIONS.values())),
+        "options": "\n".join([*options, _option_table("Arguments and own options", others)]),
     }
-    for head, rows in tables.items():
-        found = re.search(rf"(?m)^{re.escape(head)}.*\n.*\n((?:\|.*\n)*)", page)
-        body = "".join(f"| {' | '.join(row)} |\n" for row in rows)
-        page = page[: found.start(1)] + body + page[found.end(1) :]
-    return page
+    marked = r"(?s)(<!-- (\w+): written by `make generate` -->).*?(<!-- end -->)"
+    return re.sub(marked, lambda found: f"{found[1]}\n\n{parts[found[2]]}\n{found[3]}", page)
 
 
 def files():

@@ -54,10 +54,14 @@ class Options:
         None, values.positive, "In place of penalty: a cap on ‖w‖₂² (ridge) or ‖w‖₁ (lasso)."
     )
     groups: tuple[tuple[str, ...], ...] = _option(
-        (), values.name_groups, "Lists of features that enter together. Others stand alone."
+        (),
+        values.name_groups,
+        "Lists of features that the group lasso keeps or drops together. Others stand alone.",
     )
     group_weights: str = _option(
-        "equal", values.choice("equal", "sqrt_size"), "Each group's weight: 'equal' or 'sqrt_size'."
+        "equal",
+        values.choice("equal", "sqrt_size"),
+        "The multiplier of each group's penalty: 'equal' or 'sqrt_size'.",
     )
     weights: str | None = _option(
         None, values.column_or_vector, "A column of precision weights. A row of weight 0 is absent."
@@ -82,13 +86,15 @@ class Options:
         "Keep coefficients at or above 0: all, or those of some features.",
     )
     negative: bool | tuple[str, ...] = _option(
-        False, values.flag_or_names, "Likewise, at or below 0."
+        False,
+        values.flag_or_names,
+        "Keep coefficients at or below 0: all, or those of some features.",
     )
     absorb: tuple[str, ...] = _option(
-        (), values.names, "Columns with an unpenalised effect for each level, which is not listed."
+        (), values.names, "Columns that get an unpenalised, unlisted fixed effect for each level."
     )
     effects: bool = _option(
-        False, values.flag, "List the absorbed effects, so that it can predict."
+        False, values.flag, "List the absorbed effects, so that the model can predict."
     )
     family: str = _option(
         "gaussian",
@@ -135,9 +141,13 @@ class Options:
     lags: int | None = _option(
         None,
         values.whole(0, MAX_LAGS),
-        "How far 'hac' looks. Default: 4 (T / 100)^(2/9) for T times.",
+        "How many earlier times 'hac' allows for. Default: 4 (T / 100)^(2/9) for T times.",
     )
-    covariance: bool = _option(False, values.flag, "Also store what intervals and tests need.")
+    covariance: bool = _option(
+        False,
+        values.flag,
+        "Also store the covariance, which predict's intervals and wald_test need.",
+    )
     interval: str | None = _option(
         None,
         values.choice("confidence", "prediction"),
@@ -150,7 +160,9 @@ class Options:
         (), values.names, "Which of a model's several targets to predict. SQL needs this list."
     )
     confidence: float = _option(0.95, values.proper_share, "The level of the intervals.")
-    order_by: str | None = _option(None, values.name, "The column that orders the rows.")
+    order_by: str | None = _option(
+        None, values.name, "The column that orders the rows, for 'hac' errors or a rolling fit."
+    )
     size: int | Span | None = _option(
         None, values.window, "The window: a row count, a time span, or 'all' earlier rows."
     )

@@ -157,7 +157,7 @@ def _take_formula(formula: Formula, function: Function, given: dict[str, Any]) -
     stated = {"absorb": formula.absorb, "offset": formula.offset is not None}
     for name in ("features", "categorical", "intercept", *filter(stated.get, stated)):
         if name in given:
-            raise DuckregError(f"The formula already states {name}. Leave that option out.")
+            raise DuckregError(f"A formula takes the place of {name}. Leave that option out.")
     if "exclude" in given and not formula.has_dot:
         raise DuckregError("exclude applies to a formula's dot, and this one has none.")
     if formula.absorb and "absorb" not in function.parameters:

@@ -5,7 +5,6 @@ import inspect
 import os
 import re
 import runpy
-import subprocess
 import sys
 from pathlib import Path
 
@@ -13,6 +12,7 @@ import duckdb
 import matplotlib
 import nbformat
 import numpy as np
+import pages
 import polars as pl
 import pytest
 from helpers import ROOT, connect, frame_of, problem
@@ -27,6 +27,7 @@ from duckreg.kernels import state_layout
 matplotlib.use("Agg")
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+STANDING_ALONE = ("README.md", "start.md")  # the others begin where start.md sets up
 SALES = (ROOT / "sql" / "sales.sql").read_text()
 
 
@@ -43,23 +44,34 @@ def in_scratch_folder(tmp_path, monkeypatch):
 
 
 @named(PAGES)
-def test_snippets_run_and_links_resolve(path):
+def test_snippets_give_the_results_shown(path):
     con = connect()
-    text = path.read_text()
     con.execute(SALES)
     names = {"con": con, "sales": con.table("sales").pl(), "pl": pl, "duckreg": duckreg}
-    tools = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
-    for language, code in re.findall(r"(?ms)^```(\w+)\n(.*?)^```", text):
-        if language == "python":
-            exec(code, names)
-        elif language == "sql":
-            for statement in con.extract_statements(code):
-                assert con.execute(statement).fetchall() or statement.type.name != "SELECT"
-        elif language == "sh" and "make " not in code and "pip " not in code:
-            subprocess.run(["bash", "-e", "-c", code], check=True, env=os.environ | tools)
-    for link in re.findall(r"\]\((?!http)([^)#]+)", text):
-        assert (path.parent / link).exists(), link
-    assert not re.search(r"pip install duckreg", text)
+    pages.check(path.read_text("utf-8"), {} if path.name in STANDING_ALONE else names)
+
+
+@pytest.mark.parametrize("shown", ["x\n1.3", "x\n1.24\n1.24", "x", "x\nNULL", "Error: wrong"])
+def test_a_wrong_result_is_noticed(shown):
+    page = "```sql\nSELECT 1.24 AS x\n```\n\n```text\n{}\n```\n"
+    pages.check(page.format("x\n1.2"), {"con": connect()})
+    with pytest.raises((AssertionError, pytest.fail.Exception)):
+        pages.check(page.format(shown), {"con": connect()})
+
+
+@named([*PAGES, ROOT / "CHANGELOG.md"])
+def test_links_resolve(path):
+    text = path.read_text("utf-8")
+    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
+        linked = path.parent / file if file else path
+        assert linked.exists(), file
+        assert not anchor or anchor in pages.anchors(linked.read_text("utf-8")), (file, anchor)
+    assert "pip install duckreg" not in text
+
+
+def test_the_readme_lists_every_page():
+    listed = re.findall(r"\]\(docs/([\w.-]+)\)", (ROOT / "README.md").read_text("utf-8"))
+    assert set(listed) == {path.name for path in PAGES[1:]}
 
 
 @named(path for path in (ROOT / "sql").glob("*.sql") if path.name != "sales.sql")

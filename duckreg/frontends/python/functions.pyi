@@ -52,13 +52,13 @@ def ols(
         errors: Standard errors: 'classical', robust 'hc0' to 'hc3', or Newey–West's 'hac'.
         cluster: One or two columns to cluster the standard errors by.
         confidence: The level of the intervals.
-        negative: Likewise, at or below 0.
-        covariance: Also store what intervals and tests need.
-        order_by: The column that orders the rows.
-        lags: How far 'hac' looks. Default: 4 (T / 100)^(2/9) for T times.
+        negative: Keep coefficients at or below 0: all, or those of some features.
+        covariance: Also store the covariance, which predict's intervals and wald_test need.
+        order_by: The column that orders the rows, for 'hac' errors or a rolling fit.
+        lags: How many earlier times 'hac' allows for. Default: 4 (T / 100)^(2/9) for T times.
         offset: A column that enters with a coefficient of 1.
-        absorb: Columns with an unpenalised effect for each level, which is not listed.
-        effects: List the absorbed effects, so that it can predict.
+        absorb: Columns that get an unpenalised, unlisted fixed effect for each level.
+        effects: List the absorbed effects, so that the model can predict.
 
     Returns:
         The model: a row per term, with any keys and term, estimate, std_error, statistic,
@@ -107,10 +107,10 @@ def ols_summary(
         device: 'auto', 'cpu', 'cuda' or 'cuda:N'.
         errors: Standard errors: 'classical', robust 'hc0' to 'hc3', or Newey–West's 'hac'.
         cluster: One or two columns to cluster the standard errors by.
-        order_by: The column that orders the rows.
-        lags: How far 'hac' looks. Default: 4 (T / 100)^(2/9) for T times.
+        order_by: The column that orders the rows, for 'hac' errors or a rolling fit.
+        lags: How many earlier times 'hac' allows for. Default: 4 (T / 100)^(2/9) for T times.
         offset: A column that enters with a coefficient of 1.
-        absorb: Columns with an unpenalised effect for each level, which is not listed.
+        absorb: Columns that get an unpenalised, unlisted fixed effect for each level.
 
     Returns:
         A row per model, with any keys and n_obs, n_dropped, df_resid, r2, adj_r2, sigma,
@@ -161,9 +161,9 @@ def logistic(
         errors: Standard errors: 'classical', robust 'hc0' to 'hc3', or Newey–West's 'hac'.
         cluster: One or two columns to cluster the standard errors by.
         confidence: The level of the intervals.
-        covariance: Also store what intervals and tests need.
-        order_by: The column that orders the rows.
-        lags: How far 'hac' looks. Default: 4 (T / 100)^(2/9) for T times.
+        covariance: Also store the covariance, which predict's intervals and wald_test need.
+        order_by: The column that orders the rows, for 'hac' errors or a rolling fit.
+        lags: How many earlier times 'hac' allows for. Default: 4 (T / 100)^(2/9) for T times.
         offset: A column that enters with a coefficient of 1.
 
     Returns:
@@ -215,9 +215,9 @@ def poisson(
         errors: Standard errors: 'classical', robust 'hc0' to 'hc3', or Newey–West's 'hac'.
         cluster: One or two columns to cluster the standard errors by.
         confidence: The level of the intervals.
-        covariance: Also store what intervals and tests need.
-        order_by: The column that orders the rows.
-        lags: How far 'hac' looks. Default: 4 (T / 100)^(2/9) for T times.
+        covariance: Also store the covariance, which predict's intervals and wald_test need.
+        order_by: The column that orders the rows, for 'hac' errors or a rolling fit.
+        lags: How many earlier times 'hac' allows for. Default: 4 (T / 100)^(2/9) for T times.
         offset: A column that enters with a coefficient of 1.
 
     Returns:
@@ -276,11 +276,11 @@ def ridge(
         penalty_factors: A map from feature to a multiplier of its penalty; 0 frees it.
         positive: Keep coefficients at or above 0: all, or those of some features.
         bound: In place of penalty: a cap on ‖w‖₂² (ridge) or ‖w‖₁ (lasso).
-        negative: Likewise, at or below 0.
+        negative: Keep coefficients at or below 0: all, or those of some features.
         family: The loss: 'gaussian' for squared errors, 'binomial' for yes/no, 'poisson' for counts.
         offset: A column that enters with a coefficient of 1.
-        absorb: Columns with an unpenalised effect for each level, which is not listed.
-        effects: List the absorbed effects, so that it can predict.
+        absorb: Columns that get an unpenalised, unlisted fixed effect for each level.
+        effects: List the absorbed effects, so that the model can predict.
 
     Returns:
         The model: a row per term, with any keys and term, estimate, penalty, dual_gap, n_obs,
@@ -348,11 +348,11 @@ def ridge_path(
         seed: Picks the random folds.
         fold_column: A column whose values are the folds.
         split: 'kfold', or 'forward' to score each fold of fold_column by a model of the earlier ones.
-        negative: Likewise, at or below 0.
+        negative: Keep coefficients at or below 0: all, or those of some features.
         family: The loss: 'gaussian' for squared errors, 'binomial' for yes/no, 'poisson' for counts.
         offset: A column that enters with a coefficient of 1.
-        absorb: Columns with an unpenalised effect for each level, which is not listed.
-        effects: List the absorbed effects, so that it can predict.
+        absorb: Columns that get an unpenalised, unlisted fixed effect for each level.
+        effects: List the absorbed effects, so that the model can predict.
 
     Returns:
         A row per penalty and term, with any keys and term, estimate, penalty, dual_gap, n_obs,
@@ -420,7 +420,7 @@ def ridge_cv(
         fold_column: A column whose values are the folds.
         split: 'kfold', or 'forward' to score each fold of fold_column by a model of the earlier ones.
         rule: 'min' takes the least error, '1se' the largest penalty within one standard error of it.
-        negative: Likewise, at or below 0.
+        negative: Keep coefficients at or below 0: all, or those of some features.
         family: The loss: 'gaussian' for squared errors, 'binomial' for yes/no, 'poisson' for counts.
         offset: A column that enters with a coefficient of 1.
 
@@ -480,11 +480,11 @@ def lasso(
         penalty_factors: A map from feature to a multiplier of its penalty; 0 frees it.
         positive: Keep coefficients at or above 0: all, or those of some features.
         bound: In place of penalty: a cap on ‖w‖₂² (ridge) or ‖w‖₁ (lasso).
-        negative: Likewise, at or below 0.
+        negative: Keep coefficients at or below 0: all, or those of some features.
         family: The loss: 'gaussian' for squared errors, 'binomial' for yes/no, 'poisson' for counts.
         offset: A column that enters with a coefficient of 1.
-        absorb: Columns with an unpenalised effect for each level, which is not listed.
-        effects: List the absorbed effects, so that it can predict.
+        absorb: Columns that get an unpenalised, unlisted fixed effect for each level.
+        effects: List the absorbed effects, so that the model can predict.
 
     Returns:
         The model: a row per term, with any keys and term, estimate, penalty, dual_gap, n_obs,
@@ -552,11 +552,11 @@ def lasso_path(
         seed: Picks the random folds.
         fold_column: A column whose values are the folds.
         split: 'kfold', or 'forward' to score each fold of fold_column by a model of the earlier ones.
-        negative: Likewise, at or below 0.
+        negative: Keep coefficients at or below 0: all, or those of some features.
         family: The loss: 'gaussian' for squared errors, 'binomial' for yes/no, 'poisson' for counts.
         offset: A column that enters with a coefficient of 1.
-        absorb: Columns with an unpenalised effect for each level, which is not listed.
-        effects: List the absorbed effects, so that it can predict.
+        absorb: Columns that get an unpenalised, unlisted fixed effect for each level.
+        effects: List the absorbed effects, so that the model can predict.
 
     Returns:
         A row per penalty and term, with any keys and term, estimate, penalty, dual_gap, n_obs,
@@ -624,7 +624,7 @@ def lasso_cv(
         fold_column: A column whose values are the folds.
         split: 'kfold', or 'forward' to score each fold of fold_column by a model of the earlier ones.
         rule: 'min' takes the least error, '1se' the largest penalty within one standard error of it.
-        negative: Likewise, at or below 0.
+        negative: Keep coefficients at or below 0: all, or those of some features.
         family: The loss: 'gaussian' for squared errors, 'binomial' for yes/no, 'poisson' for counts.
         offset: A column that enters with a coefficient of 1.
 
@@ -688,11 +688,11 @@ def elastic_net(
         l1_ratio: The lasso's share of the penalty, from 0 to 1. Cross-validation also takes a list.
         l1: In place of penalty: the weight of ‖w‖₁.
         l2: In place of penalty: the weight of ‖w‖₂².
-        negative: Likewise, at or below 0.
+        negative: Keep coefficients at or below 0: all, or those of some features.
         family: The loss: 'gaussian' for squared errors, 'binomial' for yes/no, 'poisson' for counts.
         offset: A column that enters with a coefficient of 1.
-        absorb: Columns with an unpenalised effect for each level, which is not listed.
-        effects: List the absorbed effects, so that it can predict.
+        absorb: Columns that get an unpenalised, unlisted fixed effect for each level.
+        effects: List the absorbed effects, so that the model can predict.
 
     Returns:
         The model: a row per term, with any keys and term, estimate, penalty, l1_ratio,
@@ -762,11 +762,11 @@ def elastic_net_path(
         seed: Picks the random folds.
         fold_column: A column whose values are the folds.
         split: 'kfold', or 'forward' to score each fold of fold_column by a model of the earlier ones.
-        negative: Likewise, at or below 0.
+        negative: Keep coefficients at or below 0: all, or those of some features.
         family: The loss: 'gaussian' for squared errors, 'binomial' for yes/no, 'poisson' for counts.
         offset: A column that enters with a coefficient of 1.
-        absorb: Columns with an unpenalised effect for each level, which is not listed.
-        effects: List the absorbed effects, so that it can predict.
+        absorb: Columns that get an unpenalised, unlisted fixed effect for each level.
+        effects: List the absorbed effects, so that the model can predict.
 
     Returns:
         A row per penalty and term, with any keys and term, estimate, penalty, l1_ratio,
@@ -836,7 +836,7 @@ def elastic_net_cv(
         fold_column: A column whose values are the folds.
         split: 'kfold', or 'forward' to score each fold of fold_column by a model of the earlier ones.
         rule: 'min' takes the least error, '1se' the largest penalty within one standard error of it.
-        negative: Likewise, at or below 0.
+        negative: Keep coefficients at or below 0: all, or those of some features.
         family: The loss: 'gaussian' for squared errors, 'binomial' for yes/no, 'poisson' for counts.
         offset: A column that enters with a coefficient of 1.
 
@@ -893,12 +893,12 @@ def group_lasso(
         standardize: Penalise terms scaled to unit variance. Estimates keep their units.
         loss: 'mean' or 'sum' of the squared errors. Default: 'sum' for ridge, otherwise 'mean'.
         penalty_factors: A map from feature to a multiplier of its penalty; 0 frees it.
-        groups: Lists of features that enter together. Others stand alone.
-        group_weights: Each group's weight: 'equal' or 'sqrt_size'.
+        groups: Lists of features that the group lasso keeps or drops together. Others stand alone.
+        group_weights: The multiplier of each group's penalty: 'equal' or 'sqrt_size'.
         family: The loss: 'gaussian' for squared errors, 'binomial' for yes/no, 'poisson' for counts.
         offset: A column that enters with a coefficient of 1.
-        absorb: Columns with an unpenalised effect for each level, which is not listed.
-        effects: List the absorbed effects, so that it can predict.
+        absorb: Columns that get an unpenalised, unlisted fixed effect for each level.
+        effects: List the absorbed effects, so that the model can predict.
 
     Returns:
         The model: a row per term, with any keys and term, estimate, penalty, dual_gap, n_obs,
@@ -958,8 +958,8 @@ def group_lasso_path(
         standardize: Penalise terms scaled to unit variance. Estimates keep their units.
         loss: 'mean' or 'sum' of the squared errors. Default: 'sum' for ridge, otherwise 'mean'.
         penalty_factors: A map from feature to a multiplier of its penalty; 0 frees it.
-        groups: Lists of features that enter together. Others stand alone.
-        group_weights: Each group's weight: 'equal' or 'sqrt_size'.
+        groups: Lists of features that the group lasso keeps or drops together. Others stand alone.
+        group_weights: The multiplier of each group's penalty: 'equal' or 'sqrt_size'.
         penalties: The penalties to try.
         n_penalties: How many log-spaced penalties to try.
         min_ratio: Smallest penalty over largest. Default: 1e-3, or 1e-2 with more terms than rows.
@@ -969,8 +969,8 @@ def group_lasso_path(
         split: 'kfold', or 'forward' to score each fold of fold_column by a model of the earlier ones.
         family: The loss: 'gaussian' for squared errors, 'binomial' for yes/no, 'poisson' for counts.
         offset: A column that enters with a coefficient of 1.
-        absorb: Columns with an unpenalised effect for each level, which is not listed.
-        effects: List the absorbed effects, so that it can predict.
+        absorb: Columns that get an unpenalised, unlisted fixed effect for each level.
+        effects: List the absorbed effects, so that the model can predict.
 
     Returns:
         A row per penalty and term, with any keys and term, estimate, penalty, dual_gap, n_obs,
@@ -1029,8 +1029,8 @@ def group_lasso_cv(
         standardize: Penalise terms scaled to unit variance. Estimates keep their units.
         loss: 'mean' or 'sum' of the squared errors. Default: 'sum' for ridge, otherwise 'mean'.
         penalty_factors: A map from feature to a multiplier of its penalty; 0 frees it.
-        groups: Lists of features that enter together. Others stand alone.
-        group_weights: Each group's weight: 'equal' or 'sqrt_size'.
+        groups: Lists of features that the group lasso keeps or drops together. Others stand alone.
+        group_weights: The multiplier of each group's penalty: 'equal' or 'sqrt_size'.
         penalties: The penalties to try.
         n_penalties: How many log-spaced penalties to try.
         min_ratio: Smallest penalty over largest. Default: 1e-3, or 1e-2 with more terms than rows.
@@ -1269,7 +1269,7 @@ def rolling(
             be vectors.
         target: The column to predict, a list of them, or a formula.
         features: Columns to use, in this order. Default: all that have no other role.
-        order_by: The column that orders the rows.
+        order_by: The column that orders the rows, for 'hac' errors or a rolling fit.
         size: The window: a row count, a time span, or 'all' earlier rows.
         by: Key columns: one result per distinct key.
         penalty: The strength λ. 0 is OLS.
