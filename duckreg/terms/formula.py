@@ -108,6 +108,10 @@ class _Parser:
         absorb: list[str] = []
         while reader.accept("+" if absorb else "|"):
             absorb.append(reader.column())
+        if absorb and reader.next.kind == "symbol" and reader.next.value in ("~", "|"):
+            reader.refuse("instrumental variables are not supported")
+        if absorb and reader.next.kind == "symbol" and reader.next.value in ("^", ":", "*", "["):
+            reader.refuse("only columns can be absorbed. To absorb a pair, join them in one column")
         reader.finish()
         named = (*self._named, *absorb)
         return replace(formula, absorb=tuple(absorb), has_dot=self._has_dot, named=named)
@@ -162,6 +166,8 @@ class _Parser:
             reader.take()
             with reader.brackets():
                 return self._category()
+        if reader.called() in ("i", "factor"):
+            reader.refuse("a category is written C(…)")
         if reader.next.kind == "number":
             reader.refuse("only 0 and 1 may stand alone, outside brackets. Put arithmetic in I(…)")
         return Factor(self._noted(reader.atom()))
