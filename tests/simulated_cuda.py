@@ -94,7 +94,7 @@ class Machine:
             "is_available": lambda: True, "device_count": lambda: 2, "current_device": self.current_device,
             "set_device": lambda card: setattr(self._own, "card", card), "current_stream": lambda _: self,
             "Event": Event, "Stream": self._new_stream, "memory_allocated": lambda _: 0, "memory_reserved": lambda _: 0,
-            "get_device_properties": lambda _: SimpleNamespace(total_memory=2**33),
+            "get_device_properties": self._properties,
         }.items():  # fmt: skip
             patch.setattr(torch.cuda, name, value)
 
@@ -108,6 +108,10 @@ class Machine:
 
     def current_device(self):
         return getattr(self._own, "card", 0)
+
+    def _properties(self, _card):
+        self._operate()
+        return SimpleNamespace(total_memory=2**33)
 
     def _new_stream(self, *_):
         raise Misuse("A new stream keeps its freed memory from all others.")

@@ -33,6 +33,7 @@ def rows():
 
 
 ROWS, X = rows(), {"features": ["x0", "x1", "x2"]}
+PANEL = ROWS.with_columns(w=pl.max_horizontal("w", pl.int_range(pl.len()) - 3900))  # singletons
 WIDE = frame_of(*problem(0, 20, 1010))
 
 
@@ -76,6 +77,7 @@ def test_a_card_that_cannot_start(cards, eager, caplog, error):
     with caplog.at_level(logging.INFO, "duckreg"):
         assert_same(duckreg.ols(ROWS, "y", **X), duckreg.ols(ROWS, "y", **X, device="cpu"))
     assert cards.traffic.operations == 1 and str(error) in caplog.text
+    assert duckreg.devices()["name"].to_list() == ["cpu"]
     with pytest.raises(DuckregError, match=f"'cuda' is not available: {str(error)[:18]}.*'auto'"):
         duckreg.ols(ROWS, "y", **X, device="cuda")
 
@@ -89,7 +91,7 @@ FITS = {
     "groups": lambda **own: duckreg.ols(ROWS, "y", **X, by="g", weights="w", errors="hc1", **own),
     "likelihood": lambda **own: duckreg.ols_summary(ROWS, "y", **X, weights="w", **own),
     "folds": lambda **own: duckreg.lasso_cv(ROWS, "y", **X, penalties=[1, 0.1], folds=2, **own),
-    "absorbing": lambda **own: duckreg.ols(ROWS, "y", **X, absorb="w", cluster="w", **own),
+    "absorbing": lambda **own: duckreg.ols(PANEL, "y", **X, absorb="w", cluster="w", **own),
     "logistic": lambda **own: duckreg.logistic(ROWS, "up", **X, errors="hc0", **own),
     "targets": lambda **own: duckreg.ridge(ROWS, ["y", "w"], 1.0, **X, **own),
     "wide": lambda **own: duckreg.ridge(WIDE, "y", 1.0, **own),

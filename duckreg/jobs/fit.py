@@ -1,6 +1,7 @@
 """The jobs that sum their rows and then solve: every fit, the matrices, and `moments`."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 
 import polars as pl
 import pyarrow as pa
@@ -50,12 +51,14 @@ def gram_values(designs: Designs) -> int:
     return len(designs.kept) * designs.most_folds * len(designs.terms) ** 2
 
 
-def solve(designs: Designs, request: Request, *second_look: SecondLook) -> pl.DataFrame:
+def tabulate(designs: Designs, request: Request, *second_look: SecondLook) -> pl.DataFrame:
     designs.require_rows(may_drop_most="missing" in request.given)
-    table = TABLES[request.function.job]
-    return designs.runtime.solve(
-        lambda: table(designs, request, *second_look), gram_values(designs)
-    )
+    return TABLES[request.function.job](designs, request, *second_look)
+
+
+def solve(designs: Designs, request: Request, *second_look: SecondLook) -> pl.DataFrame:
+    work = partial(tabulate, designs, request, *second_look)
+    return designs.runtime.solve(work, gram_values(designs))
 
 
 class FitJob(Job):
