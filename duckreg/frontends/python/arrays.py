@@ -9,7 +9,7 @@ import torch
 
 from duckreg.columns.schemas import arrow_columns
 from duckreg.errors import DuckregError
-from duckreg.frontends.python.sources import Batches, Opened, Source, batch_rows
+from duckreg.frontends.python.sources import Batches, Opened, Source, as_arrays, batch_rows
 from duckreg.limits import MAX_FEATURES, require_memory
 from duckreg.progress import Progress
 from duckreg.runtime import Runtime
@@ -110,9 +110,8 @@ def _arrow_columns(values: np.ndarray, runtime: Runtime) -> list[pa.Array]:
     if not columns.flags.c_contiguous:
         masks = [None] * len(columns) if gaps is None else gaps.view(bool)
         return [pa.array(own, mask=mask) for own, mask in zip(columns, masks, strict=True)]
-    # Slices of one array cost less to make than arrays, which matters when there are thousands.
     whole = pa.array(columns.ravel(), mask=None if gaps is None else gaps.view(bool).ravel())
-    return [whole.slice(k * len(values), len(values)) for k in range(len(columns))]
+    return as_arrays(whole, len(columns))
 
 
 class _Block:

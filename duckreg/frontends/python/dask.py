@@ -10,7 +10,8 @@ import numpy as np
 from duckreg import jobs
 from duckreg.columns.types import Column
 from duckreg.errors import import_extra
-from duckreg.frontends.python.sources import Batches, Opened, PandasSource, Source
+from duckreg.frontends.python.pandas import PandasSource
+from duckreg.frontends.python.sources import Batches, Opened, Source
 from duckreg.progress import Progress
 from duckreg.runtime import Runtime
 

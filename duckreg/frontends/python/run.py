@@ -2,7 +2,6 @@
 
 import functools
 import sys
-from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
 from typing import Any
@@ -17,8 +16,9 @@ from duckreg.errors import DuckregError
 from duckreg.frontends.python.arrays import ArraySource, is_array
 from duckreg.frontends.python.dask import DaskSource
 from duckreg.frontends.python.moments import Moments, fit_moments
+from duckreg.frontends.python.pandas import PandasSource
 from duckreg.frontends.python.relations import RelationSource
-from duckreg.frontends.python.sources import ArrowSource, PandasSource, PolarsSource, Source
+from duckreg.frontends.python.sources import ArrowSource, PolarsSource, Source
 from duckreg.limits import refusing_when_out_of_memory
 from duckreg.models.stored import StoredModel
 from duckreg.progress import Bar, Progress
@@ -60,22 +60,22 @@ def read_model(model: Source) -> StoredModel:
 
 
 def _recalled_task(
-    function: Function, arguments: dict[str, Any], names: Sequence[str]
+    function: Function, arguments: dict[str, Any], source: Source
 ) -> jobs.Task | None:
     """A loop makes the same call on many small frames, so one of plain values is planned once."""
-    if len(names) > FEW_COLUMNS or "model" in function.required:
+    if len(source.names) > FEW_COLUMNS or "model" in function.required:
         return None
     plain = {name: tuple(own) if type(own) is list else own for name, own in arguments.items()}
     for own in plain.values():
         if type(own) not in _PLAIN and not (type(own) is tuple and set(map(type, own)) == {str}):
             return None
-    return _task(function.name, tuple(names), **plain)
+    return _task(function.name, tuple(source.names), source.resident, **plain)
 
 
 @functools.lru_cache(64, typed=True)
-def _task(function: str, names: tuple[str, ...], /, **arguments: Any) -> jobs.Task:
+def _task(function: str, names: tuple[str, ...], resident: bool, /, **arguments: Any) -> jobs.Task:
     task = jobs.prepare(parse(FUNCTIONS[function], arguments), Names(names))
-    return replace(task, resident=True)  # as a small frame is
+    return replace(task, resident=resident)
 
 
 def run(function: Function, data: Any, arguments: dict[str, Any]) -> pl.DataFrame | Moments:
@@ -88,7 +88,7 @@ def run(function: Function, data: Any, arguments: dict[str, Any]) -> pl.DataFram
             source = source.with_expressions(arguments)
         elif isinstance(source, ArraySource):
             source.take_vectors(arguments)
-        recalled = _recalled_task(function, arguments, source.names)
+        recalled = _recalled_task(function, arguments, source)
         request = parse(function, arguments) if recalled is None else recalled.request
         runtime = Runtime.start(request.options.device, source.threads, bar)
         bar.begin("reading", "rows", source.rows)

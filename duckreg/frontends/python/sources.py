@@ -9,8 +9,8 @@ import pyarrow as pa
 
 from duckreg.columns.batches import concatenate
 from duckreg.columns.names import ROLES
-from duckreg.columns.schemas import arrow_columns, by_name
-from duckreg.columns.types import Column, Kind
+from duckreg.columns.schemas import arrow_columns
+from duckreg.columns.types import Column
 from duckreg.columns.values import as_series, suits_polars
 from duckreg.columns.widening import unite
 from duckreg.errors import DuckregError, listing, repeated
@@ -87,6 +87,12 @@ def cast_columns(result: pl.DataFrame, kinds: dict[str, Any]) -> pl.DataFrame:
 
 def _opened(schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> Opened:
     return arrow_columns(schema), (batch for batch in batches if batch.num_rows)
+
+
+def as_arrays(whole: pa.Array, count: int) -> list[pa.Array]:
+    """Cut columns that lie end to end. For thousands, that costs less than making each."""
+    rows = len(whole) // count
+    return [whole.slice(k * rows, rows) for k in range(count)]
 
 
 def batch_rows(names: Sequence[str]) -> int:
@@ -182,43 +188,6 @@ class PolarsSource(Source):
         # A selector such as numeric() means the numbers that are free to be features.
         spared = taken if option != "exclude" and item.meta.has_multiple_outputs() else ()
         return [name for name in names if name not in spared]
-
-
-class PandasSource(Source):
-    def __init__(self, frame: Any) -> None:
-        self._frame, self.names, self.rows = frame, list(map(str, frame.columns)), len(frame)
-
-    def open(self, names: list[str]) -> Opened:
-        position = {name: k for k, name in enumerate(self.names)}
-        series = {name: self._frame.iloc[:, position[name]] for name in names}
-        table = pa.table({name: _from_pandas(values, name) for name, values in series.items()})
-        columns, batches = _opened(table.schema, table.to_batches())
-        return by_name(_pandas_column(columns[n], own.dtype) for n, own in series.items()), batches
-
-
-def _is_range(dtype: Any) -> bool:
-    """Periods and intervals, which reach Arrow as bare numbers."""
-    return str(dtype).startswith(("period[", "interval["))
-
-
-def _from_pandas(values: Any, name: str) -> pa.Array | pa.ChunkedArray:
-    if values.dtype.kind == "O":
-        values = values.astype("category") if _is_range(values.dtype) else values
-        if values.dtype.name == "category" and _is_range(values.cat.categories.dtype):
-            values = values.cat.rename_categories(str).cat.as_ordered()
-    try:
-        return pa.array(values, from_pandas=True)
-    except (pa.ArrowException, TypeError, OverflowError) as error:
-        raise DuckregError(f"Column {name!r} has no single type ({error}). Cast it.") from None
-
-
-def _pandas_column(column: Column, dtype: Any) -> Column:
-    # A period may be meant as a time or as a category, so `categorical` must say which.
-    if column.kind == Kind.ENUM and str(dtype).startswith("period["):
-        return Column(column.name, Kind.OTHER, str(dtype))
-    # pandas' category type means a category, also when its values are numbers.
-    coded = column.type_name.startswith("dictionary")
-    return column._replace(kind=Kind.ENUM) if coded and column.kind.numeric else column
 
 
 class ArrowSource(Source):

@@ -10,7 +10,7 @@ from distributed import Client, LocalCluster
 from helpers import assert_same, messy
 
 import duckreg
-from duckreg.frontends.python.sources import PandasSource
+from duckreg.frontends.python.pandas import PandasSource
 
 pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore:Sending large graph")
 
