@@ -55,7 +55,7 @@ def busy():
             lambda: under_load(fit, torch.get_num_threads(), calls),
             {"itself on one thread": lambda: under_load(fit, 1, calls)},
             lambda ours, theirs: same_estimates()(ours.answer, theirs["estimate"]),
-            1 / 1.5,
+            0.67,
         )
 
 
