@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from duckreg.solvers.linalg import diagonal, exceeds, masked, solve_triangular
+from duckreg.solvers.linalg import copy_of, diagonal, exceeds, factor_in_place, solve_triangular
 from duckreg.solvers.loss import Gram
 
 # Doubles factor a matrix whose scaled eigenvalues exceed this to about twelve digits.
@@ -41,10 +41,10 @@ def exact_triangle(loss: Gram, which: Tensor, used: Tensor, ridge: Tensor) -> Tr
 def triangle(loss: Gram, used: Tensor) -> Triangle:
     """Factor the terms `used` [B, P], leaving out any that earlier ones explain."""
     keep = torch.nn.functional.pad(used, (0, 1), value=True) & (loss.squares > 0)
-    matrix = masked(loss.matrix, keep)
+    matrix = copy_of(loss.matrix).mul_(keep[:, :, None]).mul_(keep[:, None])
     hard = (~exceeds(matrix, _EASY)).nonzero()[:, 0]
     diagonal(matrix).add_(~keep)
-    full = torch.linalg.cholesky_ex(matrix).L
+    full = factor_in_place(matrix)[0]
     rss = full[:, -1, -1] ** 2 * keep[:, -1]
     result = Triangle(full[:, :-1, :-1], full[:, -1, :-1], rss, keep[:, :-1])
     if len(hard):

@@ -1,5 +1,6 @@
 """Factorisations that do not depend on the columns' units."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -14,11 +15,27 @@ _ZERO_SINGULAR_VALUE = 1e-14
 # Doubles can tell that a matrix is not singular while its scaled eigenvalues exceed this.
 REGULAR = 1e-10
 
+# From this many values NumPy asks for huge pages, which take an eighth of the time to touch.
+_HUGE_PAGES = 2**19
+
+# With up to this many terms, and this many problems for each, elimination beats LAPACK.
+_TINY, _MANY_PER_TERM = 10, 200
+
+# Up to this size a call to torch costs more than a copy of the matrix.
+_SMALL = 64
+
 Spectrum = tuple[Tensor, Tensor, Tensor]
 
 
 def diagonal(matrix: Tensor) -> Tensor:
     return matrix.diagonal(dim1=-2, dim2=-1)
+
+
+def space_for(like: Tensor) -> Tensor:
+    """Empty and contiguous."""
+    if like.is_cpu and like.numel() >= _HUGE_PAGES:
+        return torch.from_numpy(np.empty(like.shape))
+    return like.new_empty(like.shape)
 
 
 def reciprocal(values: Tensor) -> Tensor:
@@ -31,12 +48,59 @@ def masked(matrix: Tensor, keep: Tensor) -> Tensor:
     return matrix * (keep[:, :, None] & keep[:, None, :])
 
 
-def exceeds(matrix: Tensor, least: float) -> Tensor:
-    """[B]: whether every eigenvalue is above `least`, once non-zero columns have unit length."""
-    lowered = matrix.clone()
-    entries = diagonal(lowered)
+def copy_of(matrix: Tensor) -> Tensor:
+    return space_for(matrix).copy_(matrix)
+
+
+def factor_in_place(matrix: Tensor) -> tuple[Tensor, Tensor]:
+    """Cholesky's L, which overwrites a contiguous matrix, and [B] that is 0 where it exists."""
+    by_column, failed = matrix.mT, matrix.new_empty(len(matrix), dtype=torch.int32)
+    torch.linalg.cholesky_ex(by_column, out=(by_column, failed))
+    return by_column, failed
+
+
+def exceeds(matrix: Tensor, least: float, added: Tensor | None = None) -> Tensor:
+    """[B]: whether every eigenvalue is above `least`, once non-zero columns have unit length.
+
+    The diagonal first gains any `added` [B, 1].
+    """
+    lowered = copy_of(matrix)
+    entries = diagonal(lowered) if added is None else diagonal(lowered).add_(added)
     entries.copy_(torch.where(entries > 0, entries * (1 - least), 1.0))
-    return torch.linalg.cholesky_ex(lowered.mT, upper=True).info == 0
+    return factor_in_place(lowered)[1] == 0
+
+
+def shifted_factor(matrix: Tensor, added: Tensor) -> Tensor:
+    """Cholesky's L of a matrix whose diagonal has gained `added` [B, 1]."""
+    shifted = copy_of(matrix)
+    diagonal(shifted).add_(added)
+    return factor_in_place(shifted)[0]
+
+
+def solve_shifted(matrix: Tensor, added: Tensor, right: Tensor) -> Tensor:
+    """x with (matrix + added [B, 1] × I) x = right, both [B, 1, P]. One matrix may serve all."""
+    count, size, _ = matrix.shape
+    if size <= _TINY and count >= _MANY_PER_TERM * size:
+        return _eliminate_across(matrix, added, right)
+    if count == right.shape[0] == 1 and size <= _SMALL:  # the fewest calls
+        shifted = matrix.clone()
+        shifted.diagonal(0, 1, 2).add_(added)
+        return torch.cholesky_solve(right.mT, torch.linalg.cholesky_ex(shifted)[0]).mT
+    return solve_factored(shifted_factor(matrix, added[:count]), right[:, 0])[:, None]
+
+
+def _eliminate_across(matrix: Tensor, added: Tensor, right: Tensor) -> Tensor:
+    """With the problems along the last axis, where LAPACK would take them one by one."""
+    size = matrix.shape[1]
+    entries, x = copy_of(matrix.permute(1, 2, 0)), copy_of(right[:, 0].T)
+    pivots = entries.diagonal(0, 0, 1).T.add_(added.T)
+    for k in range(size - 1):
+        shares = entries[k, k + 1 :] / pivots[k]
+        entries[k + 1 :, k + 1 :].addcmul_(shares[:, None], entries[k, k + 1 :], value=-1)
+        x[k + 1 :].addcmul_(shares, x[k], value=-1)
+    for k in reversed(range(size)):
+        x[:k].addcmul_(entries[:k, k], x[k].div_(pivots[k]), value=-1)
+    return x.T.contiguous()[:, None]
 
 
 def solve_triangular(matrix: Tensor, right: Tensor, upper: bool = False) -> Tensor:

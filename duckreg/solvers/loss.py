@@ -22,6 +22,7 @@ from duckreg.solvers.linalg import (
     scaled_spectrum,
     solve_damped,
     solve_regular,
+    space_for,
 )
 from duckreg.solvers.nullspace import NullSpace, null_space
 
@@ -344,9 +345,15 @@ class Gram(Loss):
 class Observations(Loss):
     """`matrix` is [X y]', one row per column of the data."""
 
-    def __init__(self, matrix: Tensor) -> None:
-        self.matrix = matrix
+    def __init__(self, matrix: Tensor, products: Callable[[Tensor], Tensor] | None = None) -> None:
+        """`products` is a quicker way to x'x, for an x that lies as this one does."""
+        self.matrix, self._products = matrix, products
         self.x, self.y = matrix[:, :-1], matrix[:, -1:]
+
+    @functools.cached_property
+    def row_products(self) -> Tensor:
+        """[B, n, n]: the rows' own Gram matrix."""
+        return self.x.mT @ self.x if self._products is None else self._products(self.x)
 
     @functools.cached_property
     def squares(self) -> Tensor:
@@ -382,7 +389,8 @@ class Observations(Loss):
         return Gram(self.matrix @ self.matrix.mT, exact)
 
     def rescaled(self, scale: Tensor) -> "Observations":
-        return Observations(self.matrix * _with_target(scale)[:, :, None])
+        matrix = torch.mul(self.matrix, _with_target(scale)[:, :, None], out=space_for(self.matrix))
+        return Observations(matrix, self._products)
 
     def rows(self, problems: Tensor) -> "Observations":
         return self if len(self.matrix) == 1 else Observations(self.matrix[problems])
