@@ -25,7 +25,7 @@ _TILE = BAND * LANES
 DEPTH, _CACHED_BANDS = 512, 96 // BAND
 
 
-@register_jitable
+@register_jitable  # type: ignore[untyped-decorator]
 def band_start(band: Any) -> Any:
     """Where a band of a triangle begins."""
     return BAND * BAND * (band * (band + 1) // 2)
@@ -181,14 +181,22 @@ def factor(triangle: np.ndarray, bands: np.ndarray, first: int, stop: int) -> bo
 
 @kernel
 def accept(
-    triangle: np.ndarray, bands: np.ndarray, width: int, high: np.ndarray, low: np.ndarray
+    triangle: np.ndarray,
+    bands: np.ndarray,
+    width: int,
+    high: np.ndarray,
+    low: np.ndarray,
+    empty: bool,
 ) -> None:
-    """Add the triangle to a cell's packed sums."""
+    """Add the triangle to a cell's packed sums. If `empty`, their low parts need take no memory."""
     for band in bands:
         for i in range(BAND * band, min(BAND * band + BAND, width)):
             row, first = at(_line(triangle, band, ZERO), i % BAND), packed(i, ZERO)
             for j in range(i + 1):
-                add_into(pointer(high), pointer(low), first + j, row[BAND * j], 0.0)
+                if empty:
+                    high[first + j] = row[BAND * j]
+                else:
+                    add_into(pointer(high), pointer(low), first + j, row[BAND * j], 0.0)
 
 
 @kernel

@@ -44,7 +44,7 @@ def _dot(a: Pointer, b: Pointer, count: int) -> float:
         left, k = count - i, i + LANES
         even = fma(load_between(a, i, 0, left), load_between(b, i, 0, left), even)
         odd = fma(load_between(a, k, 0, left - LANES), load_between(b, k, 0, left - LANES), odd)
-    return total(even + odd)  # type: ignore[no-any-return]
+    return total(even + odd)
 
 
 @kernel

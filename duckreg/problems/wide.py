@@ -137,6 +137,9 @@ class WideDesigns(Designs):
         shift, offset, spread = centres = centre.Centres(*np.zeros((3, len(self.terms) + 1)))
         loss, mean = self._loss(rows, centres, True, intercept), shift + offset
         require_squarable(self.terms, (np.sqrt(spread) + np.abs(offset) + np.abs(shift))[None])
+        spread = spread * self._units**2
+        if intercept:
+            loss.squares = loss.matrix.new_tensor(spread[None])
         design = Design(
             terms=self.terms,
             intercept=intercept,
@@ -144,7 +147,7 @@ class WideDesigns(Designs):
             rows=np.array([len(rows)]),
             weight=self._weight(rows),
             mean=(mean * self._units)[None],
-            spread=(spread * self._units**2)[None],
+            spread=spread[None],
             present=((mean[:-1] > 0) | ~self.terms.is_level)[None],
         )
         return design, centres

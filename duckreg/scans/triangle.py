@@ -70,6 +70,9 @@ class Triangle:
             runtime.progress.advance(0)
         return True
 
+    def diagonal(self, columns: np.ndarray) -> np.ndarray:
+        return self._sums[band_start(columns // BAND) + BAND * columns + columns % BAND]
+
     def square(self) -> np.ndarray:
         out = np.empty((self._width, self._width))
         self._on_threads(lambda own: bands.to_square(self._sums, own, out))
@@ -97,8 +100,8 @@ class Triangle:
             self._on_threads(update)
         return True
 
-    def add_to(self, high: np.ndarray, low: np.ndarray) -> None:
-        self._on_threads(lambda own: bands.accept(self._sums, own, self._width, high, low))
+    def add_to(self, high: np.ndarray, low: np.ndarray, empty: bool) -> None:
+        self._on_threads(lambda own: bands.accept(self._sums, own, self._width, high, low, empty))
 
 
 def products(values: np.ndarray, runtime: Runtime) -> np.ndarray:

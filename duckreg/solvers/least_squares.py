@@ -11,6 +11,8 @@ from duckreg.solvers.loss import Gram
 # Doubles factor a matrix whose scaled eigenvalues exceed this to about twelve digits.
 _EASY = 1e-4
 
+_INVERTED_TOGETHER = 384
+
 
 class Triangle(NamedTuple):
     """L with L L' = [X y]'[X y]. A term that is left out has a 1 on the diagonal and no more."""
@@ -25,8 +27,13 @@ class Triangle(NamedTuple):
 
     def inverse(self) -> Tensor:
         """L⁻¹, which whitens a row; zero for the terms that are left out."""
-        identity = torch.diag_embed(self.estimated.double())
-        return torch.linalg.solve_triangular(self.lower, identity, upper=False)
+        inverse = torch.diag_embed(self.estimated.double())
+        for k in range(0, inverse.shape[1], _INVERTED_TOGETHER):
+            columns = inverse[:, k:, k : k + _INVERTED_TOGETHER]  # above them all is zero
+            columns.copy_(
+                torch.linalg.solve_triangular(self.lower[:, k:, k:], columns, upper=False)
+            )
+        return inverse
 
 
 def exact_triangle(loss: Gram, which: Tensor, used: Tensor, ridge: Tensor) -> Triangle:

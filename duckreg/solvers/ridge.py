@@ -186,7 +186,7 @@ def _graded(
 ) -> tuple[Tensor, Tensor]:
     """One problem, whatever its scales: Cholesky factors do not mind those."""
     basis, rows = separate(loss)
-    gram, steps = rows.gram(), range(l2.shape[1])
+    gram, steps = Gram.of(rows), list(range(l2.shape[1]))
     if len(steps) > _FEW and exceeds(gram.xx, _EASY, l2.amin(1, keepdim=True)):
         w, gap, sound = _by_singular_vectors(rows, gram, l2)
         steps = (~sound[0]).nonzero()[:, 0].tolist()

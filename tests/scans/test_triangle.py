@@ -108,6 +108,32 @@ def test_what_plain_sums_cannot_take_is_left_to_the_exact_ones(narrow, change, o
     assert_same(duckreg.ols(frame, "y", **options), expected, 1e-7)
 
 
+@pytest.mark.parametrize(
+    ("options", "exact"),
+    [
+        ({"penalty": 10}, False),
+        ({"penalty": 1e-7}, True),
+        ({"penalty": 10, "penalty_factors": {"x1": 1e-8, "x2": 1e-8}}, True),
+    ],
+)
+def test_a_ridge_may_make_up_for_collinear_columns(narrow, monkeypatch, options, exact):
+    frame = rows_of_100().with_columns(x2=pl.col("x1") + 1e-6 * pl.col("x2"))
+    expected, calls, kernel = duckreg.ridge(frame, "y", **options), [], accumulate.accumulate
+    narrow()
+    monkeypatch.setattr(accumulate, "accumulate", lambda *given: calls.append(kernel(*given)))
+    assert_same(duckreg.ridge(frame, "y", **options), expected, 1e-8)
+    assert bool(calls) == exact
+
+
+def test_standard_errors_of_hundreds_of_terms():
+    x, y = problem(0, 700, 520)
+    design = np.c_[np.ones(700), x]
+    fit, (rss,), *_ = np.linalg.lstsq(design, y)
+    errors = np.sqrt(np.diag(np.linalg.inv(design.T @ design)) * rss / (700 - 521))
+    found = duckreg.ols(frame_of(x, y), "y").select("estimate", "std_error")
+    assert_allclose(found, np.c_[fit, errors], rtol=1e-8, atol=1e-10)
+
+
 def test_faults_are_reported(narrow):
     narrow()
     frame = rows_of_100()
