@@ -1,5 +1,6 @@
 """Least-squares problems from the rows themselves, where there are fewer rows than terms."""
 
+import functools
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
@@ -12,20 +13,27 @@ from duckreg.columns.folds import HELD, Dealer
 from duckreg.columns.layout import Layout
 from duckreg.columns.levels import guard_levels
 from duckreg.columns.types import Column
+from duckreg.columns.values import group_order
 from duckreg.kernels import block, centre
 from duckreg.limits import require_memory
 from duckreg.problems.design import Design, Designs, Split, fold_ranks, require_squarable
+from duckreg.problems.tall import TallDesigns
 from duckreg.problems.terms import Terms
+from duckreg.progress import Progress
 from duckreg.runtime import Runtime
 from duckreg.scans.cpu import sort_by_cell
+from duckreg.scans.scan import Scan
 from duckreg.scans.triangle import products
-from duckreg.solvers.loss import Observations
+from duckreg.solvers.loss import Loss, Observations
 
 # Less work than this many values does not repay waking a thread.
 _VALUES_PER_THREAD = 200_000
 
 # Gaps are counted in this many columns at a time, which stay in cache.
 _COUNTED_TOGETHER = 256
+
+# Exact sums and their factor take up to a second for this many features.
+_MOST_SUMMED = 1000
 
 
 class WideDesigns(Designs):
@@ -45,6 +53,8 @@ class WideDesigns(Designs):
             "Use fewer rows or features.",
         )
         runtime.consider_gpu(len(terms), chunk.size)
+        self._columns, self._batch = columns, batch
+        self._places = np.argsort(group_order(self.keys))
         self._order, self._starts = sort_by_cell(
             chunk.group_ids(), (0, chunk.size), (0, encoder.group_count)
         )
@@ -156,7 +166,20 @@ class WideDesigns(Designs):
         return np.square(self._roots[rows]).sum(keepdims=True)
 
     def design(self, groups: np.ndarray, intercept: bool) -> Design:
-        return self._design(self._rows_of(groups[0]), intercept)[0]
+        design = self._design(self._rows_of(groups[0]), intercept)[0]
+        if len(self.layout.numbers) <= _MOST_SUMMED:
+            assert isinstance(design.loss, Observations)
+            design.loss.summed = functools.cache(lambda: self._summed(groups, intercept))
+        return design
+
+    @functools.cached_property
+    def _tall(self) -> TallDesigns:
+        scan = Scan(self.layout, self._columns, replace(self.runtime, progress=Progress()))
+        scan.update(self._batch)
+        return TallDesigns(scan.finish(), self.runtime, penalised=True)
+
+    def _summed(self, groups: np.ndarray, intercept: bool) -> Loss:
+        return self._tall.design(group_order(self._tall.keys)[self._places[groups]], intercept).loss
 
     def splits(self, groups: np.ndarray, intercept: bool, forward: bool) -> Iterator[Split]:
         rows = self._rows_of(groups[0])

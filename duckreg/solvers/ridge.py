@@ -6,21 +6,22 @@ import torch
 from torch import Tensor
 
 from duckreg.solvers.gap import Solution, allowed_gap
-from duckreg.solvers.graded import separate
+from duckreg.solvers.graded import MANY_TERMS, Separated
 from duckreg.solvers.least_squares import exact_triangle
 from duckreg.solvers.linalg import (
+    EPSILON,
     column_spectrum,
     exceeds,
     null_projector,
-    scaled_spectrum,
     shifted_factor,
     solve_factored,
     solve_shifted,
     solve_triangular,
-    without_rounding,
 )
 from duckreg.solvers.loss import ROUNDING, Gram, Loss, Observations
 from duckreg.solvers.shared import SharedGram
+
+Advance = Callable[[int], None]
 
 # Doubles solve a system to about nine digits while its eigenvalues span less than this.
 _EASY = 1e-7
@@ -31,20 +32,14 @@ _PLAIN = 1e-3
 # A term is optimal when its residual is under this share of its column's length times y's.
 _STATIONARY = 1e-11
 
-# A scaled eigenvalue below this may be only the rounding of narrow floats.
-_NEVER_ALIASED = 1e-6
-
 # An eigendecomposition costs about as much as this many Cholesky factors.
 _FEW = 8
 
 # Singular vectors lose the digits that the scales span, and each step regains the rest.
 _REFINEMENTS = 2
 
-# With this many terms, a problem repays being taken alone, as rows.
-MANY_TERMS = 64
 
-
-def ridge_path(loss: Loss, l2: Tensor, advance: Callable[[int], None]) -> Solution:
+def ridge_path(loss: Loss, l2: Tensor, advance: Advance) -> Solution:
     """The fits at strengths [B, K] above zero."""
     w, gap = _solve(loss, l2, advance)
     return Solution(w, gap, _allowed(loss, l2, w))
@@ -54,35 +49,46 @@ def _allowed(loss: Loss, l2: Tensor, w: Tensor) -> Tensor:
     return allowed_gap(torch.linalg.vecdot(w, w).mul_(l2 / 2), loss.reach(w))
 
 
-def _solve(loss: Loss, l2: Tensor, advance: Callable[[int], None]) -> tuple[Tensor, Tensor]:
+def _solve(loss: Loss, l2: Tensor, advance: Advance) -> tuple[Tensor, Tensor]:
     if isinstance(loss, Observations):
-        return _by_rows(loss, l2) or _graded(loss, l2, advance)
-    assert isinstance(loss, Gram)
-    by_cholesky = _each_strength if isinstance(loss, SharedGram) else _by_cholesky
-    if l2.shape[1] == 1:
-        return by_cholesky(loss, l2)
-    if l2.shape[1] > _FEW:
-        values, vectors = torch.linalg.eigh(loss.xx)
-        vectors = vectors.squeeze(0)  # so that shared ones are not copied for each problem
-        w = (loss.xy @ vectors / (values[:, None] + l2[:, :, None])) @ vectors.mT
-        w *= loss.squares[:, None, :-1] > 0
-        gap, sound = _checked_gap(loss, l2, w)
-        # Eigenvalues are only as accurate as the largest, which badly scaled columns make huge.
-        redo = (values[:, :1] + l2 < _EASY * values[:, -1:]) | ~sound
-        if loss.terms >= MANY_TERMS and not isinstance(loss, SharedGram):
-            for b in (redo.sum(1) > _FEW).nonzero():
-                again = redo[b[0]].nonzero()[:, 0]
-                found = _graded(loss.rows(b), l2[b][:, again], advance)
-                w[b, again], gap[b, again], redo[b] = found[0][0], found[1][0], False
-        steps = redo.any(0).nonzero()[:, 0].tolist()
+        if (found := _by_rows(loss, l2)) is not None:
+            return found
+        w, gap = _graded(loss, l2, advance)
+        if loss.summed is None or not (redo := _shaken(loss, l2, w, advance)).any():
+            return w, gap
+        loss = loss.summed().literal()
+    elif l2.shape[1] == 1:
+        return _one_step(loss, l2)
+    elif l2.shape[1] > _FEW:
+        w, gap, redo = _by_eigenvectors(loss, l2, advance)
     else:
-        w, gap = l2.new_empty((*l2.shape, loss.terms)), torch.empty_like(l2)
-        steps = list(range(l2.shape[1]))
+        w, gap, redo = l2.new_empty((*l2.shape, loss.terms)), torch.empty_like(l2), l2 > 0
+    steps = redo.any(0).nonzero()[:, 0].tolist()
     advance(len(l2) * (l2.shape[1] - len(steps)))
     for k in steps:
-        w[:, k : k + 1], gap[:, k : k + 1] = by_cholesky(loss, l2[:, k : k + 1])
+        w[:, k : k + 1], gap[:, k : k + 1] = _one_step(loss, l2[:, k : k + 1])
         advance(len(l2))
     return w, gap
+
+
+def _by_eigenvectors(loss: Loss, l2: Tensor, advance: Advance) -> tuple[Tensor, Tensor, Tensor]:
+    """The fits, their gaps, and which must be done again."""
+    assert isinstance(loss, Gram)
+    values, vectors = torch.linalg.eigh(loss.xx)
+    vectors = vectors.squeeze(0)  # so that shared ones are not copied for each problem
+    w = (loss.xy @ vectors / (values[:, None] + l2[:, :, None])) @ vectors.mT
+    w *= loss.squares[:, None, :-1] > 0
+    gap, sound = _checked_gap(loss, l2, w)
+    # Eigenvalues are only as accurate as the largest, which badly scaled columns make huge.
+    redo = (values[:, :1] + l2 < _EASY * values[:, -1:]) | ~sound
+    if loss.terms >= MANY_TERMS and not isinstance(loss, SharedGram):
+        for b in (redo.sum(1) > _FEW).nonzero():
+            steps = redo[b[0]].nonzero()[:, 0]
+            rows, own = loss.rows(b), l2[b][:, steps]
+            found, gaps = _graded(rows, own, advance)
+            w[b, steps], gap[b, steps] = found[0], gaps[0]
+            redo[b, steps] = _shaken(rows, own, found, advance)[0]
+    return w, gap, redo
 
 
 def _gap(loss: Loss, l2: Tensor, w: Tensor) -> tuple[Tensor, Tensor]:
@@ -98,12 +104,15 @@ def _checked_gap(loss: Loss, l2: Tensor, w: Tensor) -> tuple[Tensor, Tensor]:
     return gap, (gap <= _allowed(loss, l2, w)) & (residual.abs() <= bar).all(-1)
 
 
-def _each_strength(loss: Gram, l2: Tensor) -> tuple[Tensor, Tensor]:
+def _one_step(loss: Loss, l2: Tensor) -> tuple[Tensor, Tensor]:
     """Problems that share their terms and their strength share a factor."""
+    if not isinstance(loss, SharedGram):
+        assert isinstance(loss, Gram)
+        return _by_cholesky(loss, l2)
     w, gap = loss.zeros()[:, None], torch.empty_like(l2)
     for strength in l2.unique():
         alike = (l2[:, 0] == strength).nonzero()[:, 0]
-        w[alike], gap[alike] = _by_cholesky(loss.subset(alike), l2[alike])  # type: ignore[arg-type]
+        w[alike], gap[alike] = _by_cholesky(loss.subset(alike), l2[alike])
     return w, gap
 
 
@@ -181,21 +190,32 @@ def _by_rows(loss: Observations, l2: Tensor) -> tuple[Tensor, Tensor] | None:
     return (w, gap) if sound.all() else None
 
 
-def _graded(
-    loss: Observations, l2: Tensor, advance: Callable[[int], None]
-) -> tuple[Tensor, Tensor]:
+def _graded(loss: Observations, l2: Tensor, advance: Advance) -> tuple[Tensor, Tensor]:
     """One problem, whatever its scales: Cholesky factors do not mind those."""
-    basis, rows = separate(loss)
-    gram, steps = Gram.of(rows), list(range(l2.shape[1]))
+    separated = Separated(loss)
+    gram, steps = Gram.of(separated.loss), list(range(l2.shape[1]))
     if len(steps) > _FEW and exceeds(gram.xx, _EASY, l2.amin(1, keepdim=True)):
-        w, gap, sound = _by_singular_vectors(rows, gram, l2)
+        w, gap, sound = _by_singular_vectors(separated.loss, gram, l2)
         steps = (~sound[0]).nonzero()[:, 0].tolist()
     else:
         w, gap = l2.new_empty((*l2.shape, gram.terms)), torch.empty_like(l2)
     for k in steps:
         w[:, k : k + 1], gap[:, k : k + 1] = _by_cholesky(gram, l2[:, k : k + 1])
         advance(0)
-    return (w @ basis).mul_(loss.squares[:, None, :-1] > 0), gap
+    return separated.original(w).mul_(loss.squares[:, None, :-1] > 0), gap
+
+
+def _shaken(loss: Observations, l2: Tensor, w: Tensor, advance: Advance) -> Tensor:
+    """[1, K]: which fits lose too many digits to a change in the last digit of the rows.
+
+    Large terms that are collinear do so beside small ones.
+    """
+    places = torch.arange(loss.matrix.numel(), dtype=w.dtype, device=w.device)
+    jolt = places.square_().sin_().view(loss.matrix.shape)
+    nearby = Observations(loss.matrix.addcmul(loss.matrix, jolt, value=EPSILON))
+    other, _ = _graded(nearby, l2, advance)
+    moved, size = ((part * loss.lengths[:, None, :-1]).abs().amax(-1) for part in (other - w, w))
+    return moved * _EASY > EPSILON * size
 
 
 def _by_singular_vectors(rows: Observations, gram: Gram, l2: Tensor) -> tuple[Tensor, ...]:
@@ -212,44 +232,3 @@ def _by_singular_vectors(rows: Observations, gram: Gram, l2: Tensor) -> tuple[Te
     gap = gap.minimum(scaled / (2 * _EASY))
     sound = (residual.abs() <= noise).all(-1) & (gap <= _allowed(gram, l2, w))
     return w, gap, sound
-
-
-def spectrum_ends(loss: Loss, rank: Tensor, few_rows: Tensor) -> tuple[Tensor, Tensor]:
-    """[B] each: bounds on the largest and on the least non-zero eigenvalue of X'X.
-
-    `rank` [B] is the most that there can be. If fewer are clear, rounding may hide or feign some.
-    `few_rows` [B] marks the problems that have fewer rows than terms.
-    """
-    if isinstance(loss, SharedGram):
-        largest, least = spectrum_ends(loss.first(), rank[:1], few_rows[:1])
-        return largest.expand(len(rank)), least.expand(len(rank))
-    if isinstance(loss, Observations):
-        return _ends_by_rows(loss, rank)
-    assert isinstance(loss, Gram)
-    # These might have come as rows, and must get the same answer.
-    wide = (few_rows & (loss.terms >= MANY_TERMS)).nonzero()[:, 0]
-    if len(wide) == len(rank):
-        return _ends_by_rows(loss.rows(wide), rank)
-    squares, values = loss.squares[:, :-1], scaled_spectrum(loss.xx)[0]
-    largest = (values[:, -1] * squares.amax(-1)).minimum(squares.sum(-1))
-    hard = ((values > _NEVER_ALIASED).sum(-1) - (squares == 0).sum(-1) < rank).nonzero()[:, 0]
-    if len(hard):
-        values[hard] = column_spectrum(loss.rows(hard).x)[0]
-    least = _least(values) * _least(squares)
-    if len(wide):
-        largest[wide], least[wide] = _ends_by_rows(loss.rows(wide), rank[wide])
-    return largest, least
-
-
-def _ends_by_rows(loss: Observations, rank: Tensor) -> tuple[Tensor, Tensor]:
-    values = torch.linalg.eigvalsh(loss.row_products)
-    values *= values > _EASY * values[:, -1:]
-    if (values.count_nonzero(-1) < rank).any():
-        values = without_rounding(torch.linalg.svdvals(loss.x)) ** 2
-    # What rounding hides may belong to the term on the smallest scale.
-    hidden = _least(loss.squares[:, :-1]).masked_fill_(values.count_nonzero(-1) >= rank, torch.inf)
-    return values.amax(-1), _least(values).minimum(hidden)
-
-
-def _least(values: Tensor) -> Tensor:
-    return values.masked_fill(values == 0, torch.inf).amin(-1)

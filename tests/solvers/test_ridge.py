@@ -36,6 +36,11 @@ def far_apart(kind, rows=24, features=70, seed=0):
     x *= np.logspace(30 if kind == "steep" else 9, -20, features)
     if kind == "repeated rows":
         x[-3:] = x[:3]
+    if kind == "repeated column":
+        x[:, 1] = x[:, 0]
+    if kind == "sum":
+        x[:, [0, 10]] = x[:, [0, 10]].round()
+        x[:, 1] = x[:, 0] + x[:, 10]
     if kind == "constant":
         x[:, 2] = 7.0
     return x[:, rng.permutation(features)], y
@@ -46,14 +51,18 @@ def slopes(path):
 
 
 @pytest.mark.parametrize("intercept", [True, False])
-@pytest.mark.parametrize("kind", ["dense", "sparse", "steep", "repeated rows", "constant"])
+@pytest.mark.parametrize(
+    "kind", ["dense", "sparse", "steep", "repeated rows", "repeated column", "sum", "constant"]
+)
 def test_wide_data_whose_scales_are_far_apart(kind, intercept):
     x, y = far_apart(kind)
     penalties = np.logspace(22, -6, 15).tolist()
     frame, options = frame_of(x, y), {"intercept": intercept}
     sources = frame, duckreg.moments(frame, "y")
     paths = [duckreg.ridge_path(s, "y", penalties=penalties, **options) for s in sources]
-    for k in (0, 5, 10, 14):
+    # Below that, collinear terms of 1e9 leave even the exact sums fewer than eight digits.
+    last = 12 if kind in ("repeated column", "sum") else 14
+    for k in (0, 5, 10, last):
         expected = exact_slopes(x, y, penalties[k], intercept)
         alone = duckreg.ridge(frame, "y", penalties[k], **options)["estimate"].to_numpy()
         for found in (alone, *(slopes(path)[k] for path in paths)):
@@ -61,8 +70,9 @@ def test_wide_data_whose_scales_are_far_apart(kind, intercept):
     assert {*paths[0]["status"], *paths[1]["status"]} == {"ok"}
 
 
-def test_tall_groups_whose_scales_are_far_apart():
-    parts = [far_apart("dense", 68, 64), problem(1, 68, 64)]
+@pytest.mark.parametrize("kind", ["dense", "sum"])
+def test_tall_groups_whose_scales_are_far_apart(kind):
+    parts = [far_apart(kind, 68, 64), problem(1, 68, 64)]
     frame = pl.concat(frame_of(x, y).with_columns(g=g) for g, (x, y) in enumerate(parts))
     penalties = np.logspace(20, -30, 26).tolist()
     path = duckreg.ridge_path(frame, "y", penalties=penalties, by="g")
@@ -77,6 +87,15 @@ def test_rows_and_moments_search_the_same_penalties(kind):
     moments = duckreg.moments(frame, "y", fold_column="f")
     found = duckreg.ridge_cv(frame, "y", fold_column="f")
     assert_same(found, duckreg.ridge_cv(moments, "y"), 1e-6)
+
+
+def test_every_front_end_on_wide_groups_that_need_exact_sums(front):
+    parts = [far_apart("sum", seed=seed) for seed in range(2)]
+    frame = pl.concat(frame_of(x, y).with_columns(g=1 - g) for g, (x, y) in enumerate(parts))
+    factors = {f"x{j}": 4.0 for j in range(70)}
+    found = front.ridge(frame, "y", 0.25, by="g", penalty_factors=factors)
+    for g, (x, y) in enumerate(parts):
+        assert_allclose(found.filter(g=1 - g)["estimate"][1:], exact_slopes(x, y, 1.0), rtol=1e-8)
 
 
 @pytest.mark.parametrize("penalty", [1e-9, 1e-2, 1e4])

@@ -33,9 +33,17 @@ _ELIMINATED = 64 * EPSILON
 class Observations(Loss):
     """`matrix` is [X y]', one row per column of the data."""
 
-    def __init__(self, matrix: Tensor, products: Callable[[Tensor], Tensor] | None = None) -> None:
-        """`products` is a quicker way to x'x, for an x that lies as this one does."""
-        self.matrix, self._products = matrix, products
+    def __init__(
+        self,
+        matrix: Tensor,
+        products: Callable[[Tensor], Tensor] | None = None,
+        summed: Callable[[], Loss] | None = None,
+    ) -> None:
+        """`products` is a quicker way to x'x, for an x that lies as this one does.
+
+        `summed` gives the same loss from exact sums, for what the rows' rounding would spoil.
+        """
+        self.matrix, self._products, self.summed = matrix, products, summed
         self.x, self.y = matrix[:, :-1], matrix[:, -1:]
 
     @functools.cached_property
@@ -74,7 +82,8 @@ class Observations(Loss):
 
     def rescaled(self, scale: Tensor) -> "Observations":
         matrix = torch.mul(self.matrix, with_target(scale)[:, :, None], out=space_for(self.matrix))
-        return Observations(matrix, self._products)
+        summed = self.summed
+        return Observations(matrix, self._products, summed and (lambda: summed().rescaled(scale)))
 
     def rows(self, problems: Tensor) -> "Observations":
         return self if len(self.matrix) == 1 else Observations(self.matrix[problems])
@@ -85,7 +94,8 @@ class Observations(Loss):
         reduced = Observations(torch.baddbmm(self.matrix, fit.mT, columns, alpha=-1))
         parts = self.lengths + (self.lengths[:, None, free] @ fit.abs())[:, 0]
         alive = (reduced.lengths > _ELIMINATED * parts).index_fill_(1, free, False)
-        return Observations(reduced.matrix.mul_(alive[:, :, None])), fit
+        matrix, summed = reduced.matrix.mul_(alive[:, :, None]), self.summed
+        return Observations(matrix, None, summed and (lambda: summed().eliminate(free)[0])), fit
 
     def spectrum(self, index: Tensor, mix: Callable[[Tensor], Tensor]) -> Spectrum | None:
         columns = mix(self.columns(index))
