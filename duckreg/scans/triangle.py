@@ -14,7 +14,7 @@ from duckreg.runtime import Runtime
 Result = TypeVar("Result")
 
 # From this many columns on, that is quicker than a triangle for each thread.
-BROAD = 512
+BROAD = 768
 
 # Threads wait for each other once for this many packed values, which stay in a CPU's last cache.
 _PACKED_VALUES = 2**20
@@ -98,6 +98,7 @@ class Triangle:
                 return False
             self._on_threads(solve)
             self._on_threads(update)
+            self._runtime.progress.advance(0)
         return True
 
     def add_to(self, high: np.ndarray, low: np.ndarray, empty: bool) -> None:

@@ -126,10 +126,10 @@ def test_a_ridge_may_make_up_for_collinear_columns(narrow, monkeypatch, options,
 
 
 def test_standard_errors_of_hundreds_of_terms():
-    x, y = problem(0, 700, 520)
-    design = np.c_[np.ones(700), x]
+    x, y = problem(0, 1000, 780)
+    design = np.c_[np.ones(1000), x]
     fit, (rss,), *_ = np.linalg.lstsq(design, y)
-    errors = np.sqrt(np.diag(np.linalg.inv(design.T @ design)) * rss / (700 - 521))
+    errors = np.sqrt(np.diag(np.linalg.inv(design.T @ design)) * rss / (1000 - 781))
     found = duckreg.ols(frame_of(x, y), "y").select("estimate", "std_error")
     assert_allclose(found, np.c_[fit, errors], rtol=1e-8, atol=1e-10)
 
