@@ -99,7 +99,8 @@ class Estimator:
         varies = design.loss.squares[:, :-1].cpu().numpy() > 0
         independent = varies & ~design.terms.references(design.present, design.intercept)
         rank = np.minimum(independent.sum(1), design.rows - design.intercept)
-        largest, least = self._problem.spectrum(self._tensor(rank - (self._factors == 0).sum()))
+        rank -= (self._factors == 0).sum()
+        largest, least = self._problem.spectrum(*map(self._tensor, (rank, self.underdetermined)))
         return self._penalty(largest), self._penalty(least)
 
     def faintest(self, rss: np.ndarray) -> np.ndarray:

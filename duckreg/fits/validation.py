@@ -91,7 +91,8 @@ def searched_curve(fitter: Fitter, groups: np.ndarray, whole: Estimator) -> Curv
     for _ in range(_MOST_DECADES):
         faint = whole.faintest(np.nan_to_num(np.fmin.reduce(mse, 1)) * design.weight)
         sparse = whole.underdetermined & ~crowded.any(1) & (end > _IMPERCEPTIBLE * faint)
-        unfinished = (last < before * (1 - _FLAT)) | (end > np.minimum(_FAINT * faint, hiding))
+        early = not past_spectrum and end > np.minimum(_FAINT * faint, hiding)
+        unfinished = (last < before * (1 - _FLAT)) | early
         going &= (unfinished | sparse) & (last > rounding) & (rounding > 0)
         if not going.any():
             break

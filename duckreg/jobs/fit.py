@@ -26,6 +26,7 @@ from duckreg.runtime import Runtime
 from duckreg.scans.replay import Numbering, Replay
 from duckreg.scans.scan import Scan
 from duckreg.scans.summary import Summary
+from duckreg.solvers.graded import MANY_TERMS
 
 # What makes each job's result. Those that offer robust errors also take a second look at the rows.
 TABLES: dict[str, Callable[..., pl.DataFrame]] = {
@@ -47,6 +48,20 @@ def may_be_wide(request: Request, width: int) -> bool:
     return request.function.penalty is not None and not request.looks_again and width > _WIDE
 
 
+def _large_ridge(request: Request, layout: Layout) -> bool:
+    """Ridge needs no Gram matrix of the terms, so few rows suit it from far fewer than `_WIDE`."""
+    if len(layout.numbers) <= MANY_TERMS or request.function.penalty is None or request.looks_again:
+        return False
+    return all(each.l1_ratio == 0 and not each.signs.any for each in request.penalties())
+
+
+def _added_to_squares(request: Request) -> float:
+    """What a ridge is known to add to every feature's, before any row is read."""
+    stated = request.penalties()[0]
+    plain = stated.kind.squared and not (stated.mean_loss or stated.standardize or stated.factors)
+    return (request.options.penalty or 0.0) if plain else 0.0
+
+
 def solve(designs: Designs, request: Request, *second_look: SecondLook) -> pl.DataFrame:
     designs.require_rows(may_drop_most="missing" in request.given)
     with torch.inference_mode():
@@ -66,14 +81,17 @@ class FitJob(Job):
         request = task.request
         self.store = RowStore(task.resident) if request.looks_again else None
         self._penalised = request.function.penalty is not None
-        self._may_be_wide = may_be_wide(request, self.layout.width) and not self.layout.interactions
+        large_ridge = _large_ridge(request, self.layout)
+        self._ridge = _added_to_squares(request) if large_ridge else 0.0
+        wide = large_ridge or may_be_wide(request, self.layout.width)
+        self._may_be_wide = wide and not self.layout.interactions
         self._held = HeldRows(self.layout)
         self._parts: list[Summary] = []
         self._scan: Scan | None = None
 
     def scan(self) -> Scan:
         if self._scan is None:
-            self._scan = Scan(self.layout, self.columns, self.runtime, self.store)
+            self._scan = Scan(self.layout, self.columns, self.runtime, self.store, self._ridge)
             for batch in self._held.release():
                 self._scan.update(batch)
         return self._scan

@@ -16,7 +16,7 @@ _PANEL = 48
 
 # Plain sums are trusted while the scaled Gram matrix has no eigenvalue below this, which leaves
 # about ten digits in the worst direction.
-_LEAST_EIGENVALUE = 1e-6
+LEAST_EIGENVALUE = 1e-6
 
 
 def tile_space(width: int) -> int:
@@ -156,8 +156,8 @@ def well_conditioned(tiles: Pointer, high: Pointer, width: int, work: Pointer) -
                         factor[i * stride + j] = rest / factor[j * stride + j]
                     elif entry == 0:  # a constant column is summed without error
                         factor[i * stride + i] = 1.0
-                    elif rest > _LEAST_EIGENVALUE * entry:
-                        factor[i * stride + i] = math.sqrt(rest - _LEAST_EIGENVALUE * entry)
+                    elif rest > LEAST_EIGENVALUE * entry:
+                        factor[i * stride + i] = math.sqrt(rest - LEAST_EIGENVALUE * entry)
                     else:
                         return False
     return True

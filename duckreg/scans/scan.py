@@ -14,6 +14,7 @@ from duckreg.columns.levels import guard_levels
 from duckreg.columns.types import Column
 from duckreg.errors import DuckregError
 from duckreg.runtime import CPU, Runtime
+from duckreg.scans.broad import BroadKernel
 from duckreg.scans.cpu import CpuKernel
 from duckreg.scans.gpu import TorchKernel
 from duckreg.scans.summary import Summary
@@ -31,7 +32,10 @@ class Scan:
         columns: Mapping[str, Column],
         runtime: Runtime,
         store: RowStore | None = None,
+        ridge: float = 0.0,
     ) -> None:
+        """`ridge` is what every fit from these sums will add to each feature's squares."""
+        self._ridge = ridge
         self.encoder = Encoder(layout, columns, runtime)
         self._layout, self._runtime, self._store = layout, runtime, store
         self._batches = Rebatcher()
@@ -125,6 +129,10 @@ class Scan:
         if self.uses_torch() and TorchKernel.suits(self.sums, chunk):
             self._torch = self._torch or TorchKernel(self.sums, self._runtime)
             cells = self._torch.add(chunk, cells, faults)
+            left = cells is not None
+        elif BroadKernel.suits(chunk, self._runtime):
+            ridge = self._ridge * self.encoder.numbers.divisors.min() ** 2
+            cells = BroadKernel(self.sums, self._runtime, ridge).add(chunk, cells, faults)
             left = cells is not None
         if left:
             self._cpu.add(chunk, cells, faults)

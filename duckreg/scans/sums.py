@@ -15,6 +15,7 @@ from duckreg.kernels.block import aligned_zeros
 from duckreg.kernels.simd import LANES
 from duckreg.limits import require_memory
 from duckreg.runtime import Runtime
+from duckreg.scans.triangle import BROAD, project_numbers
 
 Count = TypeVar("Count", int, np.ndarray)
 
@@ -120,6 +121,9 @@ class Sums:
         runtime: Runtime | None = None,
     ) -> np.ndarray:
         """See `duckreg.kernels.transform.project`; `origin` is its moves, fills and units."""
+        broad = self.slots == self.layout.width >= BROAD
+        if runtime and not exact and broad and np.array_equal(pick, np.arange(1, self.slots)):
+            return project_numbers(self.cells, chosen, origin, runtime)[None]
         out = np.empty((1 + exact, len(chosen), len(pick), len(pick)))
 
         def project(part: tuple[int, int]) -> None:

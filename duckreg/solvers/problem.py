@@ -10,8 +10,9 @@ from duckreg.solvers.gap import Solution
 from duckreg.solvers.linalg import reciprocal
 from duckreg.solvers.loss import Loss
 from duckreg.solvers.penalty import Penalty
-from duckreg.solvers.ridge import quick_errors, ridge_path, spectrum_ends
+from duckreg.solvers.ridge import quick_errors, ridge_path
 from duckreg.solvers.sparse import Advance, signed_least_squares, sparse_path
+from duckreg.solvers.spectrum import spectrum_ends
 
 # With more terms than rows a cold start is slow, so it is approached in steps of this ratio.
 _APPROACH = 0.6
@@ -89,12 +90,12 @@ class Problem:
         pull += noise * (pull > 0)
         return (pull * reciprocal(weights.l1)).amax(-1) / self._ratio
 
-    def spectrum(self, rank: Tensor) -> tuple[Tensor, Tensor]:
+    def spectrum(self, rank: Tensor, few_rows: Tensor) -> tuple[Tensor, Tensor]:
         """[B] each: the largest and least strengths at which ridge halves some direction."""
         loss = self._loss
         if not self._smooth:
             loss = loss.rescaled(reciprocal(self._weights.l2.sqrt()))
-        return spectrum_ends(loss, rank)
+        return spectrum_ends(loss, rank, few_rows)
 
     def faintest_strength(self, residual: Tensor) -> Tensor:
         """[B]: the strength above which the term on the smallest scale cannot matter.

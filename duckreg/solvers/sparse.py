@@ -85,7 +85,7 @@ def _wide_path(
         steps = slice(done, done + _STRIDE)
         part = loss.restricted(index)
         smooth = bool(l2[:, steps].all()) and len(index) > 3 * rows
-        problem: Gram | Observations = part if smooth else part.gram()
+        problem: Gram | Observations = part if smooth else Gram.of(part)
         penalty = weights.restricted(index).scaled(l1[:, steps], l2[:, steps])
         found, gap, bound = _follow(
             problem, penalty, w[:, index], lambda _: advance(0), max(lead_in - done, 0)

@@ -206,6 +206,7 @@ def test_rows_and_moments_agree_on_wide_data(monkeypatch, name, options, interce
     )
     with monkeypatch.context() as only_moments:
         only_moments.delattr(fit_jobs, "WideDesigns")
+        only_moments.setattr(fit_jobs, "MANY_TERMS", 1000)
         expected = getattr(frame.regreg, name)("y", intercept=intercept, **options)
     monkeypatch.setattr(fit_jobs, "_WIDE", 10)
     monkeypatch.delattr(fit_jobs, "Scan")  # so only the rows are left
