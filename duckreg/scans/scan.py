@@ -14,6 +14,7 @@ from duckreg.columns.levels import guard_levels
 from duckreg.columns.types import Column
 from duckreg.errors import DuckregError
 from duckreg.runtime import Runtime
+from duckreg.scans.broad import BroadKernel
 from duckreg.scans.cpu import CpuKernel
 from duckreg.scans.gpu import GpuKernel
 from duckreg.scans.summary import Summary
@@ -31,7 +32,10 @@ class Scan:
         columns: Mapping[str, Column],
         runtime: Runtime,
         store: RowStore | None = None,
+        ridge: float = 0.0,
     ) -> None:
+        """`ridge` is what every fit from these sums will add to each feature's squares."""
+        self._ridge = ridge
         self.encoder = Encoder(layout, columns, runtime)
         self._layout, self._runtime, self._store = layout, runtime, store
         self._batches = Rebatcher()
@@ -123,6 +127,10 @@ class Scan:
         if self._runtime.on_gpu and GpuKernel.suits(self.sums, chunk):
             self._gpu = self._gpu or GpuKernel(self.sums, self._runtime)
             cells = self._gpu.add(chunk, cells, faults)
+            left = cells is not None
+        elif BroadKernel.suits(chunk, self._runtime):
+            ridge = self._ridge * self.encoder.numbers.divisors.min() ** 2
+            cells = BroadKernel(self.sums, self._runtime, ridge).add(chunk, cells, faults)
             left = cells is not None
         if left:
             self._cpu.add(chunk, cells, faults)
