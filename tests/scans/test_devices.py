@@ -68,6 +68,8 @@ CASES = [
     ("ridge", MIXED, ["y", 1e-12], {**HARD, "penalty_factors": {"a": 2}}),
     ("ridge", MIXED, ["y"], {**ABC, "bound": 1.0, "negative": ["b"]}),
     ("ridge", WIDE.with_columns(w=pl.col("x0").abs()), ["y", 1e-12], {"weights": "w", "intercept": False}),
+    ("ridge", TALL.with_columns(g=np.arange(4000) // 4), ["y", 1.0], {"features": ["x0", "x1"], "by": "g"}),
+    *[("ridge_path", numbers(rows, 150, scale=5).drop("g", "w", "up"), ["y"], {"n_penalties": 10}) for rows in (40, 400)],
     ("ridge_cv", TALL, ["y"], {**X, "by": "g", "fold_column": "up", "missing": "impute"}),
     ("ridge_cv", numbers(3000, 20), [["y", "x0", "x1"]], {"fold_column": "g", "n_penalties": 12}),
     ("ridge_path", TALL, ["y"], {**X, **SHORT, "fold_column": "w", "split": "forward", "intercept": False}),
