@@ -21,6 +21,9 @@ _FAINT, _UNHIDDEN = 0.1, 0.3
 # or until the correlation is down to rounding.
 _CROWDED, _IMPERCEPTIBLE = 0.5, 1e-14
 
+# There, an error that falls is followed only if this many decades at its rate would make it the least.
+_HOPEFUL_DECADES = 10
+
 _MOST_DECADES = 40
 
 
@@ -89,9 +92,14 @@ def searched_curve(fitter: Fitter, groups: np.ndarray, whole: Estimator) -> Curv
     hiding = np.inf if past_spectrum else _UNHIDDEN * whole.hiding_penalty()
     end, before, last = penalties[:, -1], mse[:, -2] if count > 1 else np.inf, mse[:, -1]
     for _ in range(_MOST_DECADES):
-        faint = whole.faintest(np.nan_to_num(np.fmin.reduce(mse, 1)) * design.weight)
+        least = np.nan_to_num(np.fmin.reduce(mse, 1))
+        faint = whole.faintest(least * design.weight)
         sparse = whole.underdetermined & ~crowded.any(1) & (end > _IMPERCEPTIBLE * faint)
-        unfinished = (last < before * (1 - _FLAT)) | (end > np.minimum(_FAINT * faint, hiding))
+        # Folds that come to fit their rows exactly have errors that level off.
+        in_vain = whole.underdetermined & crowded.any(1)
+        in_vain &= (before - last) * decade * _HOPEFUL_DECADES < last - least
+        falling = (last < before * (1 - _FLAT)) & ~in_vain
+        unfinished = falling | (end > np.minimum(_FAINT * faint, hiding))
         going &= (unfinished | sparse) & (last > rounding) & (rounding > 0)
         if not going.any():
             break

@@ -24,9 +24,25 @@ _PATIENCE = 24
 
 # With this many terms in, updating a factor costs less than a new one. Problems that are solved
 # together share the cost of each call, and part only for more.
-_UPDATED, _UPDATED_APART = 96, 160
+UPDATED, UPDATED_APART = 96, 160
+
+# Fits are worked on together while their matrices have this many values.
+_BATCH = 2**20
 
 _TINY = 1e-300
+
+
+def in_batches(marked: Tensor, values: int) -> list[tuple[Tensor, ...]]:
+    """The places of the marked fits [B, K], each of which needs a matrix of so many values."""
+    if not len(places := marked.nonzero()):
+        return []
+    return [tuple(pairs.T) for pairs in places.split(max(1, _BATCH // values))]
+
+
+def resolution_at(loss: Loss, w: Tensor) -> Tensor:
+    """[B, K, 1]: how closely the optimality conditions are met, for a column of length 1."""
+    own, target = loss.lengths[:, None].split_with_sizes((loss.terms, 1), 2)
+    return (w.abs() * own).sum(-1, keepdim=True).add_(target).mul_(RESOLUTION)
 
 
 class Point:
@@ -47,11 +63,9 @@ class Point:
 
     def faults(self, per_length: Tensor, per_group_length: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """In y's units: the worst residual inside, each excess pull outside, and the resolution."""
-        lengths = self.loss.lengths
         misfit = (self.residual * per_length).abs_().mul_(self.inside).amax(-1, keepdim=True)
         excess = ((self.pull - self.penalty.l1) * per_group_length).masked_fill_(self.inside, 0.0)
-        reach = (self.w.abs() * lengths[:, :-1]).sum(-1, keepdim=True).add_(lengths[:, -1:])
-        return misfit, excess, reach.mul_(RESOLUTION)
+        return misfit, excess, resolution_at(self.loss, self.w[:, None])[:, 0]
 
     def crossed(self, rate: Tensor) -> Tensor:
         """The groups that pass through zero, if their lengths change by `rate`."""
@@ -67,7 +81,7 @@ class Point:
 
     def newton_step(self, support: Tensor, right: Tensor) -> Tensor:
         loss, penalty = self.loss, self.penalty
-        if len(right) == 1 and _updates_factor(loss, penalty, support, _UPDATED):
+        if len(right) == 1 and _updates_factor(loss, penalty, support, UPDATED):
             assert isinstance(loss, Gram)
             safety = self.size[0] * loss.lengths[0, :-1]
             return loss.running_factor.solve(support[0], penalty.l2[0], right[0], safety)[None]
@@ -169,7 +183,7 @@ def minimise(loss: Loss, penalty: Penalty, start: Tensor, heartbeat: Callable[[]
     """Coefficients [B, P] that meet the optimality conditions, or the best that were reached."""
     start = penalty.feasible(start)
     answer, problems = None, torch.arange(len(start), device=start.device)
-    if len(start) > 1 and _updates_factor(loss, penalty, start != 0, _UPDATED_APART):
+    if len(start) > 1 and _updates_factor(loss, penalty, start != 0, UPDATED_APART):
         return _minimise_apart(loss, penalty, start, heartbeat)
     w, earlier, descent = start, start, descent_at(loss, penalty, start)
     scales = inverse_lengths(loss, penalty)
@@ -190,7 +204,7 @@ def minimise(loss: Loss, penalty: Penalty, start: Tensor, heartbeat: Callable[[]
         count = int(moving.sum())
         if count == 0:
             break
-        if len(w) > 1 and _updates_factor(loss, penalty, point.inside, _UPDATED_APART):
+        if len(w) > 1 and _updates_factor(loss, penalty, point.inside, UPDATED_APART):
             w = _minimise_apart(loss, penalty, w, heartbeat)
             break
         if 2 * count <= len(w) and len(w) > 16:

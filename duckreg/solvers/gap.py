@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from duckreg.solvers.active_set import Point, descent_at
+from duckreg.solvers.active_set import Point, descent_at, in_batches
 from duckreg.solvers.loss import ROUNDING, Gram, Loss
 from duckreg.solvers.nullspace import CLEAR
 from duckreg.solvers.penalty import Penalty
@@ -19,9 +19,6 @@ _REPRESENTABLE = 4 * ROUNDING
 
 # A term is tied when its pull is within this many roundings of its penalty.
 _TIED = 16
-
-# Newton steps are taken together for as many fits as have this many values in their matrices.
-_BATCH = 2**20
 
 
 class Solution(NamedTuple):
@@ -65,11 +62,9 @@ def certify(loss: Loss, penalty: Penalty, w: Tensor) -> Solution:
         return found
     if isinstance(loss, Gram) and penalty.group is None and loss.repays_null_space(w != 0):
         torch.fmin(gap, _curvature_gap(loss, penalty, w, descent, noise, squares, allowed), out=gap)
-    if not found.solved.all():
-        for pairs in (~found.solved).nonzero().split(max(1, _BATCH // loss.matrix[0].numel())):
-            at = tuple(pairs.T)
-            newton = _newton_gap(loss.subset(at[0]), penalty[at], w[at], noise[at], squares[at])
-            found.gap[at] = found.gap[at].fmin(newton)
+    for at in in_batches(~found.solved, loss.matrix[0].numel()):
+        newton = _newton_gap(loss.subset(at[0]), penalty[at], w[at], noise[at], squares[at])
+        found.gap[at] = found.gap[at].fmin(newton)
     return found
 
 

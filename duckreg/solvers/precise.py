@@ -38,6 +38,9 @@ _DEPENDENT = 64 * EPSILON
 # A step's matrix grows with the square of the terms that are in. This many take about 1 GB.
 _MOST_TERMS = 4096
 
+# Penalties are solved together while their matrices have this many values.
+_STRETCH_VALUES = 2**20
+
 
 class Step(NamedTuple):
     change: Tensor  # [B, P], of the coefficients
@@ -60,15 +63,19 @@ def solve_again(
         return
     hard = unsolved.any(1).nonzero()[:, 0]
     rows = _within_reach(loss.rows(hard))
-    starts = rows.zeros()
-    for k in unsolved.any(0).nonzero()[:, 0].tolist():
-        places = unsolved[hard, k].nonzero()[:, 0]
-        problems, part = hard[places], rows.rows(places)
-        penalty = weights.scaled(l1[:, k, None], l2[:, k, None])[problems, 0]
+    starts, steps, stretch = rows.zeros(), unsolved.any(0).nonzero()[:, 0], 1
+    longest = max(1, _STRETCH_VALUES // (len(hard) * (rows.terms + 1) ** 2))
+    while len(steps):
+        # The fits of a stretch of penalties all start from the last one before it.
+        now, steps, stretch = steps[:stretch], steps[stretch:], min(2 * stretch, longest)
+        places, column = unsolved[hard][:, now].nonzero().T
+        at, part = (hard[places], now[column]), rows.subset(places)
+        penalty = weights.scaled(l1[:, now], l2[:, now])[at[0], column]
         point, gap = _minimise(part, penalty, starts[places], heartbeat)
-        starts[places] = point.w
-        found.w[problems, k] = _break_ties(point, heartbeat)
-        found.gap[problems, k], found.allowed[problems, k] = gap[:, 0], _allowed(point)[:, 0]
+        last = places != torch.cat([places[1:], places[:1] - 1])
+        starts[places[last]] = point.w[last]
+        found.w[at] = _break_ties(point, heartbeat)
+        found.gap[at], found.allowed[at] = gap[:, 0], _allowed(point)[:, 0]
 
 
 def _within_reach(rows: Observations) -> Observations:

@@ -5,7 +5,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from duckreg.solvers.active_set import RESOLUTION, minimise
+from duckreg.solvers.active_set import RESOLUTION
+from duckreg.solvers.following import continued, follow
 from duckreg.solvers.gap import Solution, certify, ridge_gain
 from duckreg.solvers.loss import ROUNDING, Gram, Loss, Observations
 from duckreg.solvers.penalty import Penalty
@@ -16,6 +17,9 @@ Advance = Callable[[int], None]
 
 # Wide data is read once for this many penalties, which costs little more than for one.
 _STRIDE = 8
+_SHARE=2
+_C=.5
+DEBUG = 0
 _LEAST_CANDIDATES = 200
 
 
@@ -33,11 +37,10 @@ def sparse_path(
     The first `lead_in` steps serve only as starts, and are not returned.
     """
     if isinstance(loss, Observations):
-        found = _wide_path(loss, weights, l1, l2, advance, lead_in)
+        found = _wide_path(loss, weights, l1, l2, start, advance, lead_in)
+        found = Solution(*(part[:, lead_in:] for part in found))
     else:
-        w = loss.zeros() if start is None else start * (loss.squares[:, :-1] > 0)
-        found = _follow(loss, weights.scaled(l1, l2), w, advance, lead_in)
-    found = Solution(*(part[:, lead_in:] for part in found))
+        found = _tall_path(loss, weights.scaled(l1, l2), start, advance, lead_in)
     solve_again(loss, weights, l1[:, lead_in:], l2[:, lead_in:], found, lambda: advance(0))
     return found
 
@@ -49,20 +52,35 @@ def signed_least_squares(loss: Loss, signs: Tensor) -> Solution:
     return sparse_path(loss, Penalty(zeros, zeros, None, signs), none, none, lambda _: None)
 
 
-def _follow(loss: Loss, penalty: Penalty, w: Tensor, advance: Advance, lead_in: int) -> Solution:
-    steps = []
-    for k in range(penalty.l1.shape[1]):
-        w = minimise(loss, penalty[:, k], w, lambda: advance(0))
-        steps.append(w)
-        advance(len(w) * (k >= lead_in))
-    path = torch.stack(steps, 1)
-    if lead_in < len(steps):
-        shorten(loss, penalty[:, lead_in:], path[:, lead_in:], lambda: advance(0))
+def _settled(loss: Loss, penalty: Penalty, path: Tensor, heartbeat: Callable[[], None]) -> Solution:
+    shorten(loss, penalty, path, heartbeat)
     return certify(loss, penalty, path)
 
 
+def _tall_path(
+    loss: Loss, penalty: Penalty, start: Tensor | None, advance: Advance, lead_in: int
+) -> Solution:
+    path, told = loss.squares.new_zeros((len(loss.squares), *penalty.l1.shape[1:])), lead_in
+    if start is not None:
+        path[:, 0] = penalty.feasible(start * (loss.squares[:, :-1] > 0))
+
+    def report(done: int) -> None:
+        nonlocal told
+        advance(len(path) * max(done - told, 0))
+        told = max(told, done)
+
+    follow(loss, penalty, path, 0, report)
+    return _settled(loss, penalty[:, lead_in:], path[:, lead_in:], lambda: advance(0))
+
+
 def _wide_path(
-    loss: Observations, weights: Penalty, l1: Tensor, l2: Tensor, advance: Advance, lead_in: int
+    loss: Observations,
+    weights: Penalty,
+    l1: Tensor,
+    l2: Tensor,
+    start: Tensor | None,
+    advance: Advance,
+    lead_in: int,
 ) -> Solution:
     """One problem, solved on a working set of terms that grows until no other term wants in."""
     count, rows = l1.shape[1], loss.matrix.shape[2]
@@ -70,31 +88,30 @@ def _wide_path(
     allowed = torch.zeros_like(l1)
     lengths = weights.total(loss.squares[:, :-1]).sqrt()
     margin = TIE * RESOLUTION * lengths * loss.lengths[:, -1:]
-    w = loss.zeros()
-    pull = weights.pull(loss.correlate(loss.y)[:, 0])
-    working, done = torch.zeros_like(w, dtype=torch.bool), 0
+    if start is not None:
+        path[:, 0] = weights.feasible(start * (lengths > 0))
+    working, done = weights.norm(path[:, 0]) > 0, 0
+    pulls, stride = weights.pull(loss.descent(path[:, :1])), 2 * _STRIDE
     while done < count:
-        inside = weights.norm(w) > 0
-        size = max(_LEAST_CANDIDATES, int(working.sum()), int(inside.sum()) * 3 // 4)
-        strength = (pull / weights.l1).nan_to_num(0.0).masked_fill_(inside | working, 0.0)
-        cut = strength.topk(min(size, loss.terms)).values[:, -1:]
-        working = working | inside | ((strength >= cut) & (strength > 0))
+        working |= _strongest(pulls / weights.l1[:, None], working)
         index = working[0].nonzero()[:, 0]
         if not len(index):
             break
-        steps = slice(done, done + _STRIDE)
-        part = loss.restricted(index)
+        known, steps = min(done, 2), slice(done, done + stride)
+        part, span = loss.restricted(index), slice(done - known, steps.stop)
         smooth = bool(l2[:, steps].all()) and len(index) > 3 * rows
         problem: Gram | Observations = part if smooth else part.gram()
-        penalty = weights.restricted(index).scaled(l1[:, steps], l2[:, steps])
-        found, gap, bound = _follow(
-            problem, penalty, w[:, index], lambda _: advance(0), max(lead_in - done, 0)
+        penalty = weights.restricted(index).scaled(l1[:, span], l2[:, span])
+        found = path[:, span].index_select(2, index)
+        follow(problem, penalty, found, known, lambda _: advance(0))
+        found, gap, bound = _settled(
+            problem, penalty[:, known:], found[:, known:], lambda: advance(0)
         )
-        pulls = weights.pull(loss.correlate(part.residual(found)))
-        bar = l1[:, steps, None] * weights.l1[:, None]
+        descents = loss.correlate(part.residual(found))
+        pulls, bar = weights.pull(descents), l1[:, steps, None] * weights.l1[:, None]
         # A tied term counts as wanting in, unless it has no l1 penalty to be tied with.
-        wanting = (pulls > torch.where(bar > margin, bar - margin, margin)) & ~working
-        solved = int((~wanting.any(-1)).cumprod(1).sum())
+        excess = torch.maximum(bar - margin, margin).neg_().add_(pulls).mul_(~working)
+        solved = int((excess.amax(-1) <= 0).cumprod(1).sum())
         if (l1[:, steps].amin() * weights.l1 <= margin).any():
             # Rounding may hide a term that wants in, which then only its ridge holds back.
             noise = ROUNDING * part.reach(found)[:, :, None] * lengths[:, None]
@@ -103,9 +120,38 @@ def _wide_path(
         path[:, done : done + solved, index] = found[:, :solved]
         gaps[:, done : done + solved] = gap[:, :solved]
         allowed[:, done : done + solved] = bound[:, :solved]
-        advance(solved)
-        done, latest = done + solved, min(solved, found.shape[1] - 1)
-        w, pull = loss.zeros().index_copy_(1, index, found[:, latest]), pulls[:, latest]
+        advance(max(done + solved - max(done, lead_in), 0))
+        if DEBUG: print(done, stride, solved, len(index))
+        done += solved
         if solved:  # the set starts afresh only after progress, so the loop ends
-            working = torch.zeros_like(working)
+            working = weights.norm(path[:, max(done - 2, 0) : done]).amax(1) > 0
+        if solved < found.shape[1]:
+            pulls, stride = pulls[:, [solved, -1]], _STRIDE
+        elif done < count:
+            pulls, stride = _outlook(weights, descents[:, -2:], l1[:, done - 2 :], working)
     return Solution(path, gaps, allowed)
+
+
+def _candidates(working: Tensor) -> int:
+    return max(_LEAST_CANDIDATES, int(int(working.sum()) * _C))
+
+
+def _strongest(strength: Tensor, working: Tensor) -> Tensor:
+    """[1, P]: the terms outside the working set that lead in any of some rankings [1, S, P]."""
+    strength = strength.nan_to_num_(0.0).mul_(~working)
+    cut = strength.topk(min(_candidates(working), strength.shape[2]), sorted=False).values
+    return ((strength >= cut.amin(-1, keepdim=True)) & (strength > 0)).any(1)
+
+
+def _outlook(weights: Penalty, descents: Tensor, l1: Tensor, working: Tensor) -> tuple[Tensor, int]:
+    """How far to go before the next reading of the data, and the likely pulls on the way.
+
+    `descents` are those at the first two of the strengths `l1`.
+    """
+    for stride in (2 * _STRIDE, _STRIDE):
+        ahead = l1[:, [min(1 + steps, l1.shape[1] - 1) for steps in (stride // 2, stride)], None]
+        pulls = weights.pull(continued(descents, torch.cat([l1[:, :2, None], ahead], 1)))
+        entering = (pulls[:, -1] > ahead[:, -1] * weights.l1) & ~working
+        if _SHARE * int(entering.sum()) <= _candidates(working):
+            break
+    return pulls, stride

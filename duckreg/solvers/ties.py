@@ -8,12 +8,14 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
-from duckreg.solvers.active_set import Point, inverse_lengths, minimise
-from duckreg.solvers.linalg import REGULAR, exceeds, in_original_units, masked, null_vectors
+from duckreg.solvers.active_set import Point, in_batches, inverse_lengths, minimise, resolution_at
+from duckreg.solvers.linalg import REGULAR, in_original_units, masked, null_vectors
 from duckreg.solvers.loss import Gram, Loss, leading, take_rows
 from duckreg.solvers.nullspace import NullSpace
 from duckreg.solvers.penalty import Penalty
+from duckreg.solvers.tiny import exceeds
 
 # In resolutions: a group pulled this close to its penalty could be in the model at no cost.
 TIE = 100
@@ -29,42 +31,41 @@ def shorten(loss: Loss, penalty: Penalty, w: Tensor, heartbeat: Callable[[], Non
     """Change path coefficients [B, K, P] in place."""
     if not isinstance(loss, Gram) or (penalty.l2 > _NO_RIDGE * loss.squares[:, None, :-1]).all():
         return
-    doubtful = (~exceeds(loss.xx, REGULAR)).nonzero()[:, 0]
-    if not len(doubtful):
+    if loss.terms < _MANY_TERMS and exceeds(loss.xx, REGULAR).all():
         return
-    if len(doubtful) < len(w):
-        loss, penalty = Gram(loss.matrix[doubtful]), penalty[doubtful]
-    path = w[doubtful]
-    descents = loss.descent(path) - penalty.l2 * path
-
-    def point(k: int) -> Point:
-        heartbeat()
-        return Point(loss, penalty[:, k], path[:, k], descents[:, k])
-
-    tied = torch.stack([_tied(point(k)) for k in range(w.shape[1])], 1)
+    descents = torch.addcmul(loss.descent(w), penalty.l2, w, value=-1)
+    tied = _tied(loss, penalty, w, descents)
     ever = tied.any(1)
-    index = leading(ever)
-    # The terms that are ever tied may be independent, which is worth a try unless nearly all are.
-    if index.shape[1] < 0.9 * loss.terms:
-        block = masked(loss.block(index), ever.gather(1, index))
-        if exceeds(block, REGULAR).all():
-            return
-    space = None
     # A group's terms move only together, which the null space of single terms does not tell.
-    if penalty.group is None and loss.terms >= _MANY_TERMS and loss.repays_null_space(ever):
-        space = loss.null_space if loss.null_space.clear.all() else None
-    for k in range(w.shape[1]):
-        w[doubtful, k] = shortest_among(point(k), tied[:, k], space)
+    places = (penalty.total(ever.any(0).double()) > 0).nonzero()[:, 0]
+    matrix = loss.matrix.index_select(1, with_target := pad(places, (0, 1), value=loss.terms))
+    matrix = matrix.gather(2, with_target.expand(*matrix.shape[:2], -1))
+    doubtful = ~exceeds(masked(matrix[:, :-1, :-1], ever[:, places]), REGULAR)
+    if not doubtful.any():
+        return
+    many = penalty.group is None and len(places) >= _MANY_TERMS and loss.repays_null_space(ever)
+    if many and loss.null_space.clear.all():
+        for k in range(w.shape[1]):
+            heartbeat()
+            point = Point(loss, penalty[:, k], w[:, k], descents[:, k])
+            w[:, k] = shortest_among(point, tied[:, k], loss.null_space)
+        return
+    penalty, own = penalty.restricted(places), w[:, :, places]
+    descents, tied = descents[:, :, places], tied[:, :, places]
+    for at in in_batches(doubtful[:, None] & tied.any(-1), matrix[0].numel()):
+        heartbeat()
+        point = Point(Gram(matrix[at[0]]), penalty[at], own[at], descents[at])
+        own[at] = shortest_among(point, tied[at])
+    w[:, :, places] = own
 
 
-def _tied(point: Point) -> Tensor:
-    loss, penalty = point.loss, point.penalty
-    scales = inverse_lengths(loss, penalty)
-    _, excess, resolution = point.faults(*scales)
-    if penalty.signs is not None:  # an unpenalised term is tied when nothing pulls it either way
-        excess = ((penalty.lean(point.descent) - penalty.l1) * scales[0]) * ~point.inside
-    tied = (excess >= -TIE * resolution) & (scales[1] > 0) & (resolution > 0)
-    return tied & (penalty.l2 <= _NO_RIDGE * loss.squares[:, :-1])
+def _tied(loss: Loss, penalty: Penalty, w: Tensor, descents: Tensor) -> Tensor:
+    """[B, K, P]. An unpenalised term is tied when nothing pulls it either way."""
+    per_length, resolution = inverse_lengths(loss, penalty)[1][:, None], resolution_at(loss, w)
+    excess = (penalty.lean(descents) - penalty.l1).mul_(per_length)
+    tied = (penalty.norm(w) > 0) | (excess >= -TIE * resolution)
+    tied &= (per_length > 0) & (resolution > 0)
+    return tied & (penalty.l2 <= _NO_RIDGE * loss.squares[:, None, :-1])
 
 
 def shortest_among(point: Point, tied: Tensor, space: NullSpace | None = None) -> Tensor:
@@ -121,7 +122,7 @@ def _shortest_lengths(basis: Tensor, lengths: Tensor, limited: Tensor) -> Tensor
         index = leading(near)
         keep = near.gather(1, index)
         rows = take_rows(basis, index) * keep[:, :, None]
-        matrix = torch.nn.functional.pad(rows @ rows.mT, (0, 1, 0, 1))
+        matrix = pad(rows @ rows.mT, (0, 1, 0, 1))
         matrix[:, -1] = matrix[:, :, -1] = torch.cat([-moved.gather(1, index) * keep, scale], 1)
         zeros = torch.zeros_like(rows[:, :, 0])
         non_negative = Penalty(zeros, zeros, None, torch.ones_like(zeros[0]))

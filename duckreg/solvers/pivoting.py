@@ -1,0 +1,157 @@
+"""The active-set method for terms that stand alone, at many penalties at once.
+
+A round finds the minimum for a guess at the signs. If the way there takes a term through zero, it
+stops where the first does; otherwise it admits terms that want in. From a good guess that ends in
+a round or two. What it leaves unsettled goes to `active_set.minimise`, whose steps are longer.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from duckreg.solvers import tiny
+from duckreg.solvers.active_set import UPDATED, UPDATED_APART, resolution_at
+from duckreg.solvers.factor import DAMPING
+from duckreg.solvers.linalg import diagonal, reciprocal
+from duckreg.solvers.loss import Gram, leading
+from duckreg.solvers.penalty import Penalty
+
+_MOST_ROUNDS = 24
+
+# A round admits this many terms, or this share of those that are in.
+_LEAST_ENTERING, _ENTERING = 6, 0.25
+
+# With no more terms than this, cutting out those that are in costs more than it saves.
+FEW_TERMS = 16
+
+# Matrices with this many values cost about as much to factor as a round's other calls.
+ROUND_VALUES = 50_000
+
+# A term whose diagonal entry is this many times too large takes no part in a solve.
+_SHUT_OUT = 2.0**200
+STATS = [0, 0, 0]
+
+
+class Fits(NamedTuple):
+    """All [B, S, P]."""
+
+    w: Tensor
+    descent: Tensor  # of the loss alone
+    signs: Tensor  # that w was to have; 0 for a term that was left out
+
+
+class Reached(NamedTuple):
+    w: Tensor  # [B, S, P], which keeps to any signs that the penalty asks for
+    descent: Tensor  # valid where settled
+    unsettled: Tensor  # [B, S]
+
+
+def pivot(loss: Gram, penalty: Penalty, guess: Fits, heartbeat: Callable[[], None]) -> Reached:
+    """The fits at penalties [B, S, P]."""
+    slack = resolution_at(loss, guess.w) * loss.lengths[:, None, :-1]
+    stays = guess.w * guess.signs > 0
+    entering = _entering(loss, penalty, guess, slack)
+    signs = torch.where(entering, guess.descent.sign(), guess.signs * stays)
+    w, descent, unsettled = _rounds(loss, penalty, guess.w * stays, signs, slack, _MOST_ROUNDS, heartbeat)
+    misfit = torch.addcmul(descent, penalty.l2, w, value=-1).mul_(signs := w.sign())
+    misfit.addcmul_(penalty.l1, signs.abs_(), value=-1).abs_()
+    return Reached(w, descent, unsettled | ~(misfit.sub_(slack).amax(-1) <= 0))
+
+
+def _entering(loss: Gram, penalty: Penalty, fits: Fits, slack: Tensor) -> Tensor:
+    """The terms outside that are pulled hardest."""
+    outside = fits.signs == 0
+    excess = penalty.pull(fits.descent).sub_(penalty.l1).mul_(outside)
+    entering = excess > slack
+    if loss.terms > _LEAST_ENTERING and (most := int(entering.sum(-1).max())) > _LEAST_ENTERING:
+        inside = loss.terms - int(outside.sum(-1).min())
+        if most > (allowed := max(_LEAST_ENTERING, int(_ENTERING * inside))):
+            excess *= reciprocal(slack)
+            entering &= excess >= excess.topk(allowed).values[..., -1:]
+    return entering
+
+
+def _revised(
+    loss: Gram, penalty: Penalty, near: Tensor, fits: Fits, slack: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Where the step from `near` to the fits ends, and the signs to try from there."""
+    w, descent, signs = fits
+    entering, crossed = _entering(loss, penalty, fits, slack), w * signs < 0
+    if crossed.any():
+        limit = torch.where(crossed, near / (near - w), 2.0)
+        first = limit.amin(-1, keepdim=True)
+        stays, whole = ~crossed | (limit > first), first > 1
+        w = near.lerp(w, first.clamp_(max=1.0)).mul_(stays)
+        signs, entering = signs * stays, entering & whole
+    return w, torch.where(entering, descent.sign(), signs)
+
+
+def _rounds(
+    loss: Gram,
+    penalty: Penalty,
+    near: Tensor,
+    signs: Tensor,
+    slack: Tensor,
+    rounds: int,
+    heartbeat: Callable[[], None],
+) -> Reached:
+    while True:
+        STATS[0] += 1
+        heartbeat()
+        used = leading(signs.any(1)) if loss.terms > FEW_TERMS else None
+        w, rounds = _minimum(loss, penalty, signs, used, near), rounds - 1
+        fits = Fits(w, loss.descent(w), signs)
+        near, signs = _revised(loss, penalty, near, fits, slack)
+        reached = Reached(near, fits.descent, (signs != fits.signs).any(-1))
+        unsettled, size = reached.unsettled, loss.terms if used is None else used.shape[1]
+        if not rounds or not unsettled.any() or _has_outgrown(*unsettled.shape, size):
+            return reached
+        if unsettled.numel() == 1 or 2 * unsettled.numel() * size**2 < ROUND_VALUES:
+            continue
+        problems, steps = unsettled.any(1).nonzero(), unsettled.any(0).nonzero()[:, 0]
+        if 3 * problems.numel() * steps.numel() <= 2 * unsettled.numel():
+            at = problems, steps
+            rest = loss if problems.numel() == len(w) else loss.subset(problems[:, 0])
+            found = _rounds(rest, penalty[at], near[at], signs[at], slack[at], rounds, heartbeat)
+            for whole, part in zip(reached, found, strict=True):
+                whole[at] = part
+            return reached
+
+
+def _has_outgrown(problems: int, steps: int, size: int) -> bool:
+    """Whether so many terms have come in that the fits are better solved one by one."""
+    if steps > 1:
+        return problems * steps * size**2 > 16 * ROUND_VALUES
+    return problems > 1 and size > UPDATED_APART
+
+
+def _minimum(
+    loss: Gram, penalty: Penalty, signs: Tensor, used: Tensor | None, near: Tensor
+) -> Tensor:
+    """Of the smooth problem that has these signs. The damping pulls it to `near`, not to zero."""
+    support, entries = signs != 0, loss.squares[:, None, :-1] + penalty.l2
+    right = torch.addcmul(loss.xy, penalty.l1, signs, value=-1)
+    right.addcmul_(entries, near, value=DAMPING)
+    if used is not None and signs.numel() == loss.terms and used.numel() >= UPDATED:
+        safety = near.abs().mul_(loss.lengths[:, :-1])
+        parts = (part[0, 0] for part in (support, penalty.l2, right, safety))
+        return loss.running_factor.solve(*parts)[None, None]
+    entries = torch.where(support, entries * (1 + DAMPING), (entries + 1).mul_(_SHUT_OUT))
+    if used is None:
+        return _solved(loss.xx, entries, right).mul_(support)
+    index = used[:, None].expand(-1, signs.shape[1], -1)
+    w = _solved(loss.block(used), entries.gather(2, index), right.gather(2, index))
+    return torch.zeros_like(signs).scatter_(2, index, w).mul_(support)
+
+
+def _solved(block: Tensor, entries: Tensor, right: Tensor) -> Tensor:
+    """With matrices [B, k, k] on each of some diagonals [B, S, k]. The caller checks the answer."""
+    if tiny.suits(right.shape[:2].numel(), right.shape[2]):
+        return tiny.solve(block[:, None], entries, right).nan_to_num_(0.0, 0.0, 0.0)
+    system = block[:, None].repeat(1, right.shape[1], 1, 1)
+    diagonal(system).copy_(entries)
+    upper = torch.linalg.cholesky_ex(system.mT, upper=True).L
+    w = torch.linalg.solve_triangular(upper.mT, right[..., None], upper=False)
+    return torch.linalg.solve_triangular(upper, w, upper=True)[..., 0].nan_to_num_(0.0, 0.0, 0.0)
