@@ -1,5 +1,6 @@
 """What the penalised functions need of a logistic or Poisson model, batch by batch of groups."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -11,7 +12,7 @@ from duckreg.fits.fitter import Fitter, HeldOut
 from duckreg.fits.reweighted import separation, starts
 from duckreg.fits.reweighted.estimator import CONSTANT, ReweightedEstimator, models_of
 from duckreg.fits.reweighted.newton import Aim, Estimates
-from duckreg.fits.reweighted.problems import Problems
+from duckreg.fits.reweighted.problems import SHARING_ROWS, Problems
 from duckreg.fits.reweighted.rows import NO_FOLD, Applied, Rows
 from duckreg.fits.tables import NOT_CONVERGED, OK, SEPARATED, TOO_FEW_ROWS, Fit, is_refused
 from duckreg.kernels.likelihood import DEVIANCE
@@ -31,6 +32,9 @@ _FOLD_VALUES = 2**23
 
 # For each value of a Hessian: its sums as they are made, merged and kept, the matrix, and factors.
 _BYTES_PER_VALUE = 120
+
+# Sums of this many products cost as much as the calls of a path. A set adds the cost of some rows.
+_LANE_WORK, _ROWS_PER_SET = 2 * 10**8, 500
 
 
 class ReweightedFitter(Fitter):
@@ -87,19 +91,25 @@ class ReweightedFitter(Fitter):
         levels[self.problems.groups] = self.null.models[:, 0]
         usable = np.flatnonzero(folds.training.kept > 0)
         step = max(1, _FOLD_VALUES // designs.totals.slots**2)
-        for cells in (usable[k : k + step] for k in range(0, len(usable), step)):
-            self._require_room(len(cells) + len(groups))
+        lanes = _lanes(folds.training.kept[usable], len(designs.terms), penalties.shape[1])
+        for sets in (usable[k : k + step] for k in range(0, len(usable), step)):
+            self._require_room(len(cells := sets.repeat(lanes)) + len(groups))
             owner, held_out = folds.owner[cells], np.c_[ranks, last][cells].astype(float)
             design = designs.cells(folds.training, cells).design(options.intercept)
             problems = Problems(rows, groups[owner], folds.training, cells, design, held_out)
             start = starts.training_start(problems, levels[problems.groups])
             aim = Aim(np.where(problems.may_share, _LARGE_FOLD_ERROR, Aim().error), certified=False)
             estimator = ReweightedEstimator(problems, start, stated, designs.runtime.progress, aim)
-            fit = estimator.fit(penalties[owner])
+            fit = estimator.fit(_cut(penalties[folds.owner[sets]], lanes))
             if (fit.failure == SEPARATED).any():
                 self.note_separation(problems, estimator.directions)
             deviance = _held_out_deviance(problems, fit, ranks[cells])
-            yield HeldOut(owner, folds.held.cells.high[cells, 0], deviance, design.rows, fit)
+            deviance, *parts = (
+                part.reshape(len(sets), -1, *part.shape[2:])[:, : penalties.shape[1]]
+                for part in (deviance, fit.coefficients, fit.rss, fit.failure)
+            )
+            weight = folds.held.cells.high[sets, 0]
+            yield HeldOut(owner[::lanes], weight, deviance, design.rows[::lanes], Fit(*parts))
 
     def complete(self, design: Design, fit: Fit) -> None:
         fit.intercepts = self.problems.intercepts(models_of(fit))
@@ -135,6 +145,24 @@ class ReweightedFitter(Fitter):
                 f"{int(design.rows[0]):,} are too few. Use ridge or lasso with family {family!r} "
                 "and a penalty above 0, or fewer features."
             )
+
+
+def _lanes(rows: np.ndarray, terms: int, steps: int) -> int:
+    """Into how many stretches to cut the paths of training sets with these numbers of rows.
+
+    Small fits cost mostly calls, which stretches share if they are fitted side by side. But each
+    has to start from the null model.
+    """
+    if (rows >= SHARING_ROWS).any():
+        return 1
+    work = int(np.maximum(rows, terms).sum() + _ROWS_PER_SET * len(rows)) * (terms + 2) ** 2
+    return max(1, min(math.isqrt(steps), math.isqrt(_LANE_WORK // max(work, 1))))
+
+
+def _cut(penalties: np.ndarray, lanes: int) -> np.ndarray:
+    """[B × lanes, K / lanes], filled up with the last penalty."""
+    filled = np.pad(penalties, ((0, 0), (0, -penalties.shape[1] % lanes)), "edge")
+    return filled.reshape(len(penalties) * lanes, -1)
 
 
 def _held_out_deviance(problems: Problems, fit: Fit, folds: np.ndarray) -> np.ndarray:

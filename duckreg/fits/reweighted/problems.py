@@ -18,7 +18,7 @@ from duckreg.problems.design import Design
 from duckreg.scans.sums import Sums, packed_size
 
 # Folds may share working weights if they have this many rows, in all and for each term.
-_SHARING_ROWS, _SHARING_ROWS_PER_TERM = 10_000, 200
+SHARING_ROWS, _SHARING_ROWS_PER_TERM = 10_000, 200
 
 
 class Seen(NamedTuple):
@@ -57,7 +57,7 @@ class Problems:
         self.rows, self.groups, self.design = rows, groups, design
         self.held_out = np.full((len(groups), 2), NO_FOLD) if held_out is None else held_out
         self.is_sample = False
-        enough = max(_SHARING_ROWS, _SHARING_ROWS_PER_TERM * len(design.terms))
+        enough = max(SHARING_ROWS, _SHARING_ROWS_PER_TERM * len(design.terms))
         self.may_share = (design.rows >= enough) & (held_out is not None)
         terms = rows.designs.cells(sums, cells)
         self.origin, self.cell_fills = terms.origin(design.intercept), terms.cell_fills
