@@ -21,7 +21,7 @@ _FAINT, _UNHIDDEN = 0.1, 0.3
 # or until the correlation is down to rounding.
 _CROWDED, _IMPERCEPTIBLE = 0.5, 1e-14
 
-# There, an error that falls is followed only if this many decades at its rate would make it the least.
+# There, a falling error is followed only if this many decades at its rate would make it the least.
 _HOPEFUL_DECADES = 10
 
 _MOST_DECADES = 40

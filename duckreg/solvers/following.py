@@ -6,9 +6,11 @@ import torch
 from torch import Tensor
 
 from duckreg.solvers.active_set import UPDATED, UPDATED_APART, minimise
+from duckreg.solvers.gap import Solution, certify
 from duckreg.solvers.loss import Gram, Loss
 from duckreg.solvers.penalty import Penalty
-from duckreg.solvers.pivoting import FEW_TERMS, ROUND_VALUES, STATS, Fits, pivot
+from duckreg.solvers.pivoting import FEW_TERMS, ROUND_VALUES, Fits, pivot
+from duckreg.solvers.ties import shorten
 
 # Hears how many steps are done, or 0 as a mere sign of life.
 Report = Callable[[int], None]
@@ -16,53 +18,68 @@ Report = Callable[[int], None]
 # At most this many penalties are solved together.
 _LONGEST_STRETCH = 16
 
+# A penalty under this share of the last lets in too many terms at once, unless there are few.
+_LEAP = 0.75
+
 # A guess goes at most this many times as far as the step that it continues.
 _FURTHEST = 30.0
 
 
-def follow(loss: Loss, penalty: Penalty, path: Tensor, done: int, report: Report) -> None:
-    """Fill a path [B, K, P] from step `done` on. If that is the first, it holds a start."""
-    count = path.shape[1]
+def solve_path(
+    loss: Loss, penalty: Penalty, path: Tensor, report: Report, done: int, wanted: int
+) -> Solution:
+    """Fill a path [B, K, P] from step `done` on, and certify it from step `wanted` on.
 
-    def solve_one(k: int, start: Tensor) -> None:
-        path[:, k] = minimise(loss, penalty[:, k], start, lambda: report(0))
-        report(k + 1)
+    If no step is done, the first holds a start.
+    """
+    _follow(loss, penalty, path, done, report)
+    penalty, path = penalty[:, wanted:], path[:, wanted:]
+    shorten(loss, penalty, path, lambda: report(0))
+    return certify(loss, penalty, path)
 
-    if not isinstance(loss, Gram) or penalty.group is not None:
-        for k in range(done, count):
-            solve_one(k, path[:, max(k - 1, 0)])
-        return
-    if not done and loss.terms > FEW_TERMS and not path[:, 0].any():
-        solve_one(0, path[:, 0])
-        done = 1
-    longest, descents = _LONGEST_STRETCH, None
+
+def _follow(loss: Loss, penalty: Penalty, path: Tensor, done: int, report: Report) -> None:
+    count, longest, descents = path.shape[1], _LONGEST_STRETCH, None
+    strength = (penalty.l1 + penalty.l2).sum(-1, keepdim=True)
+    leaps = _leaps(loss, penalty, strength, path[:, 0])
     while done < count:
         first = max(done - 2, 0)
         known = path[:, first : max(done, 1)]
-        size = int(known[:, -1].count_nonzero(-1).max()) if loss.terms > FEW_TERMS else loss.terms
-        if len(path) > 1 and size >= UPDATED_APART:
-            for k, own in enumerate(loss.apart):
-                follow(own, penalty[k : k + 1], path[k : k + 1], done, lambda _: report(0))
-            return report(count)
-        affordable = 2 * ROUND_VALUES // (len(path) * (size + 4) ** 2) if size < UPDATED else 1
-        stop = min(count, done + max(1, min(longest, affordable)))
-        descents = loss.descent(known) if descents is None else descents
-        guess = _guess(known, descents, penalty[:, first:stop], stop - done)
-        found = pivot(loss, penalty[:, done:stop], guess, lambda: report(0))
-        STATS[1] += 1
-        if not found.unsettled.any():
-            path[:, done:stop], longest = found.w, min(2 * longest, _LONGEST_STRETCH)
-            descents = torch.cat([descents, found.descent[:, -2:]], 1)[:, -min(stop, 2) :]
-            report(done := stop)
-            continue
-        descents, longest = None, max(1, (stop - done) // 2)
-        if settled := int(found.unsettled.any(0).nonzero()[0]):
-            path[:, done : done + settled] = found.w[:, :settled]
-            report(done := done + settled)
-        else:
-            STATS[2] += 1
-            solve_one(done, torch.where(found.unsettled[:, :1], known[:, -1], found.w[:, 0]))
-            done += 1
+        start = known[:, -1]
+        if not leaps[done]:
+            assert isinstance(loss, Gram)
+            size = int(start.count_nonzero(-1).max()) if loss.terms > FEW_TERMS else loss.terms
+            if len(path) > 1 and size >= UPDATED_APART:
+                for k, own in enumerate(loss.apart):
+                    _follow(own, penalty[k : k + 1], path[k : k + 1], done, lambda _: report(0))
+                return report(count)
+            affordable = 2 * ROUND_VALUES // (len(path) * (size + 4) ** 2) if size < UPDATED else 1
+            stop = min(done + max(1, min(longest, affordable)), leaps.index(True, done))
+            descents = loss.descent(known) if descents is None else descents
+            guess = _guess(known, descents, strength[:, first:stop], stop - done)
+            w, descent, unsettled = pivot(loss, penalty[:, done:stop], guess, lambda: report(0))
+            settled = [*unsettled.any(0).tolist(), True].index(True)
+            longest = 2 * longest if done + settled == stop else (stop - done) // 2
+            longest = min(max(longest, 1), _LONGEST_STRETCH)
+            if settled:
+                path[:, done : done + settled] = w[:, :settled]
+                report(done := done + settled)
+                descents = torch.cat([descents, descent[:, :settled]], 1)[:, -min(done, 2) :]
+                continue
+            start = torch.where(unsettled[:, :1], start, w[:, 0])
+        path[:, done], descents = minimise(loss, penalty[:, done], start, lambda: report(0)), None
+        report(done := done + 1)
+
+
+def _leaps(loss: Loss, penalty: Penalty, strength: Tensor, start: Tensor) -> list[bool]:
+    """For each step and one past the last, whether it is beyond the reach of a guess."""
+    count = strength.shape[1]
+    if not isinstance(loss, Gram) or penalty.group is not None:
+        return [True] * (count + 1)
+    if loss.terms <= FEW_TERMS:
+        return [False] * count + [True]
+    far = (strength[:, 1:] < _LEAP * strength[:, :-1]).any(0)[:, 0].tolist()
+    return [not start.any(), *far, True]
 
 
 def continued(values: Tensor, strength: Tensor) -> Tensor:
@@ -72,10 +89,9 @@ def continued(values: Tensor, strength: Tensor) -> Tensor:
     return torch.lerp(values[:, :1], values[:, 1:], onward)
 
 
-def _guess(w: Tensor, descent: Tensor, penalty: Penalty, count: int) -> Fits:
-    """From one or two fits, for the last `count` of their own and later penalties."""
+def _guess(w: Tensor, descent: Tensor, strength: Tensor, count: int) -> Fits:
+    """From one or two fits, for the last `count` of their own and later strengths."""
     signs = w[:, -1:].sign().expand(-1, count, -1)
     if w.shape[1] == 1:
         return Fits(w.expand_as(signs), descent.expand_as(signs), signs)
-    strength = (penalty.l1 + penalty.l2).sum(-1, keepdim=True)
     return Fits(continued(w, strength), continued(descent, strength), signs)

@@ -31,7 +31,6 @@ ROUND_VALUES = 50_000
 
 # A term whose diagonal entry is this many times too large takes no part in a solve.
 _SHUT_OUT = 2.0**200
-STATS = [0, 0, 0]
 
 
 class Fits(NamedTuple):
@@ -43,21 +42,18 @@ class Fits(NamedTuple):
 
 
 class Reached(NamedTuple):
-    w: Tensor  # [B, S, P], which keeps to any signs that the penalty asks for
-    descent: Tensor  # valid where settled
-    unsettled: Tensor  # [B, S]
+    w: Tensor  # [B, S, P]
+    descent: Tensor
+    unsettled: Tensor  # [B, S]: where those are not the optimum's
 
 
 def pivot(loss: Gram, penalty: Penalty, guess: Fits, heartbeat: Callable[[], None]) -> Reached:
-    """The fits at penalties [B, S, P]."""
+    """The fits at penalties [B, S, P]. The guess may have crossed its signs."""
     slack = resolution_at(loss, guess.w) * loss.lengths[:, None, :-1]
     stays = guess.w * guess.signs > 0
     entering = _entering(loss, penalty, guess, slack)
     signs = torch.where(entering, guess.descent.sign(), guess.signs * stays)
-    w, descent, unsettled = _rounds(loss, penalty, guess.w * stays, signs, slack, _MOST_ROUNDS, heartbeat)
-    misfit = torch.addcmul(descent, penalty.l2, w, value=-1).mul_(signs := w.sign())
-    misfit.addcmul_(penalty.l1, signs.abs_(), value=-1).abs_()
-    return Reached(w, descent, unsettled | ~(misfit.sub_(slack).amax(-1) <= 0))
+    return _rounds(loss, penalty, guess.w * stays, signs, slack, _MOST_ROUNDS, heartbeat)
 
 
 def _entering(loss: Gram, penalty: Penalty, fits: Fits, slack: Tensor) -> Tensor:
@@ -97,31 +93,45 @@ def _rounds(
     rounds: int,
     heartbeat: Callable[[], None],
 ) -> Reached:
-    while True:
-        STATS[0] += 1
+    """`near` keeps to the signs, and `slack` is what the optimality conditions may miss by."""
+    at = None
+    while at is None:
         heartbeat()
         used = leading(signs.any(1)) if loss.terms > FEW_TERMS else None
         w, rounds = _minimum(loss, penalty, signs, used, near), rounds - 1
         fits = Fits(w, loss.descent(w), signs)
         near, signs = _revised(loss, penalty, near, fits, slack)
-        reached = Reached(near, fits.descent, (signs != fits.signs).any(-1))
-        unsettled, size = reached.unsettled, loss.terms if used is None else used.shape[1]
-        if not rounds or not unsettled.any() or _has_outgrown(*unsettled.shape, size):
-            return reached
-        if unsettled.numel() == 1 or 2 * unsettled.numel() * size**2 < ROUND_VALUES:
-            continue
-        problems, steps = unsettled.any(1).nonzero(), unsettled.any(0).nonzero()[:, 0]
-        if 3 * problems.numel() * steps.numel() <= 2 * unsettled.numel():
-            at = problems, steps
-            rest = loss if problems.numel() == len(w) else loss.subset(problems[:, 0])
-            found = _rounds(rest, penalty[at], near[at], signs[at], slack[at], rounds, heartbeat)
-            for whole, part in zip(reached, found, strict=True):
-                whole[at] = part
-            return reached
+        changed, size = (signs != fits.signs).any(-1), loss.terms if used is None else used.shape[1]
+        if not rounds or not changed.any() or _has_outgrown(changed, size):
+            break
+        at = _few_left(changed, size)
+    reached = Reached(near, fits.descent, changed | ~_is_minimum(penalty, fits, slack))
+    if at is not None:
+        rest = loss if at[0].numel() == len(w) else loss.subset(at[0][:, 0])
+        found = _rounds(rest, penalty[at], near[at], signs[at], slack[at], rounds, heartbeat)
+        for whole, part in zip(reached, found, strict=True):
+            whole[at] = part
+    return reached
 
 
-def _has_outgrown(problems: int, steps: int, size: int) -> bool:
+def _is_minimum(penalty: Penalty, fits: Fits, slack: Tensor) -> Tensor:
+    """[B, S]: for its signs, which rounding can prevent where the terms are nearly dependent."""
+    misfit = torch.addcmul(fits.descent, penalty.l2, fits.w, value=-1).mul_(fits.signs)
+    misfit.addcmul_(penalty.l1, fits.signs.abs(), value=-1)
+    return misfit.abs_().sub_(slack).amax(-1) <= 0
+
+
+def _few_left(changed: Tensor, size: int) -> tuple[Tensor, Tensor] | None:
+    """The problems [n, 1] and steps [m] that are not settled, if leaving out the others pays."""
+    if changed.numel() == 1 or 2 * changed.numel() * size**2 < ROUND_VALUES:
+        return None
+    problems, steps = changed.any(1).nonzero(), changed.any(0).nonzero()[:, 0]
+    return (problems, steps) if 3 * len(problems) * len(steps) <= 2 * changed.numel() else None
+
+
+def _has_outgrown(changed: Tensor, size: int) -> bool:
     """Whether so many terms have come in that the fits are better solved one by one."""
+    problems, steps = changed.shape
     if steps > 1:
         return problems * steps * size**2 > 16 * ROUND_VALUES
     return problems > 1 and size > UPDATED_APART

@@ -13,7 +13,7 @@ from torch.nn.functional import pad
 from duckreg.solvers.active_set import Point, in_batches, inverse_lengths, minimise, resolution_at
 from duckreg.solvers.linalg import REGULAR, in_original_units, masked, null_vectors
 from duckreg.solvers.loss import Gram, Loss, leading, take_rows
-from duckreg.solvers.nullspace import NullSpace
+from duckreg.solvers.nullspace import NullSpace, null_space
 from duckreg.solvers.penalty import Penalty
 from duckreg.solvers.tiny import exceeds
 
@@ -36,13 +36,11 @@ def shorten(loss: Loss, penalty: Penalty, w: Tensor, heartbeat: Callable[[], Non
     descents = torch.addcmul(loss.descent(w), penalty.l2, w, value=-1)
     tied = _tied(loss, penalty, w, descents)
     ever = tied.any(1)
-    # A group's terms move only together, which the null space of single terms does not tell.
-    places = (penalty.total(ever.any(0).double()) > 0).nonzero()[:, 0]
-    matrix = loss.matrix.index_select(1, with_target := pad(places, (0, 1), value=loss.terms))
-    matrix = matrix.gather(2, with_target.expand(*matrix.shape[:2], -1))
-    doubtful = ~exceeds(masked(matrix[:, :-1, :-1], ever[:, places]), REGULAR)
+    places, matrix = _among(loss, penalty, ever)
+    doubtful = ~exceeds(matrix[:, :-1, :-1], REGULAR)
     if not doubtful.any():
         return
+    # A group's terms move only together, which the null space of single terms does not tell.
     many = penalty.group is None and len(places) >= _MANY_TERMS and loss.repays_null_space(ever)
     if many and loss.null_space.clear.all():
         for k in range(w.shape[1]):
@@ -57,6 +55,17 @@ def shorten(loss: Loss, penalty: Penalty, w: Tensor, heartbeat: Callable[[], Non
         point = Point(Gram(matrix[at[0]]), penalty[at], own[at], descents[at])
         own[at] = shortest_among(point, tied[at])
     w[:, :, places] = own
+
+
+def _among(loss: Gram, penalty: Penalty, marked: Tensor) -> tuple[Tensor, Tensor]:
+    """Some terms, among them all that are marked [B, P], and their Gram matrices with y."""
+    marked = penalty.total(marked.double()) > 0
+    places = marked.any(0).nonzero()[:, 0]
+    if marked.sum(-1).max() > 0.9 * loss.terms:  # not worth a copy
+        return torch.arange(loss.terms, device=loss.device), loss.matrix
+    index = pad(places, (0, 1), value=loss.terms)
+    keep = pad(marked[:, places], (0, 1), value=True)
+    return places, masked(loss.block(index.expand(len(marked), -1)), keep)
 
 
 def _tied(loss: Loss, penalty: Penalty, w: Tensor, descents: Tensor) -> Tensor:
@@ -92,6 +101,8 @@ def shortest_among(point: Point, tied: Tensor, space: NullSpace | None = None) -
     if space is not None:
         null = along_directions(take_rows(space.within(tied), index))
         scale = space.scale.gather(1, index)
+    elif (own := _own_null_space(point, index, keep)) is not None:
+        null, scale = along_directions(own.basis), own.scale
     elif (spectrum := loss.spectrum(index, along_directions)) is not None:
         null, scale = null_vectors(*spectrum[:2]), spectrum[2]
     else:
@@ -103,6 +114,15 @@ def shortest_among(point: Point, tied: Tensor, space: NullSpace | None = None) -
     if members is not None:
         after = (after[:, None] @ members)[:, 0]
     return w.scatter(1, index, torch.where(keep, after * direction + 0.0, w.gather(1, index)))
+
+
+def _own_null_space(point: Point, index: Tensor, keep: Tensor) -> NullSpace | None:
+    """Of the columns index[B, k] that are kept, if it is clear. A spectrum costs far more."""
+    loss = point.loss
+    if not isinstance(loss, Gram) or point.penalty.group is not None or keep.shape[1] < _MANY_TERMS:
+        return None
+    space = null_space(masked(loss.block(index), keep))
+    return space if space.clear.all() else None
 
 
 def _shortest_lengths(basis: Tensor, lengths: Tensor, limited: Tensor) -> Tensor:

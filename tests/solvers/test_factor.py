@@ -8,7 +8,7 @@ from helpers import assert_optimal, assert_same, estimates, frame_of, problem
 from numpy.testing import assert_allclose
 
 import duckreg
-from duckreg.solvers import active_set, factor, gap, precise, ties
+from duckreg.solvers import active_set, factor, following, gap, pivoting, precise, ties
 from duckreg.solvers.nullspace import null_space
 
 
@@ -49,8 +49,9 @@ def test_paths_and_folds_equal_those_without_it(monkeypatch, factored_rows, rows
     frame, options = frame_of(np.c_[x, x[:, :2]], y), {"l1_ratio": ratio, "n_penalties": 12}
     expected = duckreg.elastic_net_path(frame, "y", folds=3, **options, **signs)
     assert not factored_rows
-    monkeypatch.setattr(active_set, "_UPDATED", 2)
-    monkeypatch.setattr(active_set, "_UPDATED_APART", 6)
+    for module in (active_set, following, pivoting):
+        monkeypatch.setattr(module, "UPDATED", 2)
+        monkeypatch.setattr(module, "UPDATED_APART", 6)
     assert_same(duckreg.elastic_net_path(frame, "y", folds=3, **options, **signs), expected)
     assert factored_rows
 
