@@ -9,7 +9,7 @@ _MOST_TERMS, _LEAST_SYSTEMS = 12, 500
 
 
 def suits(systems: int, terms: int) -> bool:
-    return terms <= _MOST_TERMS and systems >= _LEAST_SYSTEMS
+    return 0 < terms <= _MOST_TERMS and systems >= _LEAST_SYSTEMS
 
 
 def _triangle(matrix: Tensor, entries: Tensor) -> list[Tensor]:

@@ -26,7 +26,10 @@ def counted(monkeypatch, module, name):
 def test_paths_equal_those_without_guesses(monkeypatch, rows, features, options):
     x, y = problem(0, rows=rows, features=features, correlation=0.8)
     frame = frame_of(np.c_[x, -x[:, 0], np.ones(rows)], y)
-    fit = lambda: duckreg.elastic_net_path(frame, "y", folds=3, n_penalties=40, **options)
+
+    def fit():
+        return duckreg.elastic_net_path(frame, "y", folds=3, n_penalties=40, **options)
+
     cautious = counted(monkeypatch, following, "minimise")
     found = fit()
     assert len(cautious) <= 4
@@ -80,6 +83,13 @@ def test_many_small_groups_are_each_optimal(monkeypatch):
     for (key,), fit in fits.partition_by("g", as_dict=True).items():
         if (own := group == key).sum() > 1:
             assert_optimal(x[own], y[own], estimates(fit), 0.01)
+
+
+def test_many_groups_in_which_no_term_enters():
+    frame = frame_of(*problem(0, rows=1800, features=20)).with_columns(g=np.arange(1800) % 600)
+    path = duckreg.lasso_path(frame, "y", penalties=[1e6, 9e5], by="g")
+    assert set(path["status"]) == {"ok"}
+    assert not path.filter(pl.col("term").str.starts_with("x"))["estimate"].to_numpy().any()
 
 
 def test_the_search_leaves_an_error_that_levels_off_above_the_least(monkeypatch):
