@@ -107,7 +107,7 @@ def _rounds(
         at = _few_left(changed, size)
     reached = Reached(near, fits.descent, changed | ~_is_minimum(penalty, fits, slack))
     if at is not None:
-        rest = loss if at[0].numel() == len(w) else loss.subset(at[0][:, 0])
+        rest = loss if at[0].numel() == len(w) else Gram(loss.matrix[at[0][:, 0]])
         found = _rounds(rest, penalty[at], near[at], signs[at], slack[at], rounds, heartbeat)
         for whole, part in zip(reached, found, strict=True):
             whole[at] = part

@@ -104,12 +104,12 @@ class ReweightedFitter(Fitter):
             if (fit.failure == SEPARATED).any():
                 self.note_separation(problems, estimator.directions)
             deviance = _held_out_deviance(problems, fit, ranks[cells])
-            deviance, *parts = (
+            deviance, w, rss, failure = (
                 part.reshape(len(sets), -1, *part.shape[2:])[:, : penalties.shape[1]]
                 for part in (deviance, fit.coefficients, fit.rss, fit.failure)
             )
-            weight = folds.held.cells.high[sets, 0]
-            yield HeldOut(owner[::lanes], weight, deviance, design.rows[::lanes], Fit(*parts))
+            weight, fit = folds.held.cells.high[sets, 0], Fit(w, rss, failure)
+            yield HeldOut(owner[::lanes], weight, deviance, design.rows[::lanes], fit)
 
     def complete(self, design: Design, fit: Fit) -> None:
         fit.intercepts = self.problems.intercepts(models_of(fit))
