@@ -99,8 +99,8 @@ def searched_curve(fitter: Fitter, groups: np.ndarray, whole: Estimator) -> Curv
         in_vain = whole.underdetermined & crowded.any(1)
         in_vain &= (before - last) * decade * _HOPEFUL_DECADES < last - least
         falling = (last < before * (1 - _FLAT)) & ~in_vain
-        unfinished = falling | (end > np.minimum(_FAINT * faint, hiding))
-        going &= (unfinished | sparse) & (last > rounding) & (rounding > 0)
+        early = not past_spectrum and end > np.minimum(_FAINT * faint, hiding)
+        going &= (falling | early | sparse) & (last > rounding) & (rounding > 0)
         if not going.any():
             break
         powers = np.arange(1, max(2, decade[going].max()) + 1)

@@ -6,19 +6,22 @@ import torch
 from torch import Tensor
 
 from duckreg.solvers.gap import Solution, allowed_gap
+from duckreg.solvers.graded import MANY_TERMS, Separated
 from duckreg.solvers.least_squares import exact_triangle
 from duckreg.solvers.linalg import (
+    EPSILON,
     column_spectrum,
-    diagonal,
     exceeds,
     null_projector,
-    scaled_spectrum,
+    shifted_factor,
     solve_factored,
+    solve_shifted,
     solve_triangular,
-    without_rounding,
 )
-from duckreg.solvers.loss import Gram, Loss, Observations
+from duckreg.solvers.loss import ROUNDING, Gram, Loss, Observations
 from duckreg.solvers.shared import SharedGram
+
+Advance = Callable[[int], None]
 
 # Doubles solve a system to about nine digits while its eigenvalues span less than this.
 _EASY = 1e-7
@@ -29,14 +32,14 @@ _PLAIN = 1e-3
 # A term is optimal when its residual is under this share of its column's length times y's.
 _STATIONARY = 1e-11
 
-# A scaled eigenvalue below this may be only the rounding of narrow floats.
-_NEVER_ALIASED = 1e-6
-
 # An eigendecomposition costs about as much as this many Cholesky factors.
 _FEW = 8
 
+# Singular vectors lose the digits that the scales span, and each step regains the rest.
+_REFINEMENTS = 2
 
-def ridge_path(loss: Loss, l2: Tensor, advance: Callable[[int], None]) -> Solution:
+
+def ridge_path(loss: Loss, l2: Tensor, advance: Advance) -> Solution:
     """The fits at strengths [B, K] above zero."""
     w, gap = _solve(loss, l2, advance)
     return Solution(w, gap, _allowed(loss, l2, w))
@@ -46,31 +49,46 @@ def _allowed(loss: Loss, l2: Tensor, w: Tensor) -> Tensor:
     return allowed_gap(torch.linalg.vecdot(w, w).mul_(l2 / 2), loss.reach(w))
 
 
-def _solve(loss: Loss, l2: Tensor, advance: Callable[[int], None]) -> tuple[Tensor, Tensor]:
+def _solve(loss: Loss, l2: Tensor, advance: Advance) -> tuple[Tensor, Tensor]:
     if isinstance(loss, Observations):
-        return _wide(loss, l2)
-    assert isinstance(loss, Gram)
-    by_cholesky = _each_strength if isinstance(loss, SharedGram) else _by_cholesky
-    if l2.shape[1] == 1:
-        w, gap = by_cholesky(loss, l2)
-        return w.unsqueeze(1), gap.unsqueeze(1)
-    if l2.shape[1] > _FEW:
-        values, vectors = torch.linalg.eigh(loss.xx)
-        vectors = vectors.squeeze(0)  # so that shared ones are not copied for each problem
-        w = (loss.xy @ vectors / (values[:, None] + l2[:, :, None])) @ vectors.mT
-        w *= loss.squares[:, None, :-1] > 0
-        gap, sound = _checked_gap(loss, l2, w)
-        # Eigenvalues are only as accurate as the largest, which badly scaled columns make huge.
-        redo = (values[:, :1] + l2 < _EASY * values[:, -1:]) | ~sound
-        steps = redo.any(0).nonzero()[:, 0].tolist()
+        if (found := _by_rows(loss, l2)) is not None:
+            return found
+        w, gap = _graded(loss, l2, advance)
+        if loss.summed is None or not (redo := _shaken(loss, l2, w, advance)).any():
+            return w, gap
+        loss = loss.summed().literal()
+    elif l2.shape[1] == 1:
+        return _one_step(loss, l2)
+    elif l2.shape[1] > _FEW:
+        w, gap, redo = _by_eigenvectors(loss, l2, advance)
     else:
-        w, gap = l2.new_empty((*l2.shape, loss.terms)), torch.empty_like(l2)
-        steps = list(range(l2.shape[1]))
+        w, gap, redo = l2.new_empty((*l2.shape, loss.terms)), torch.empty_like(l2), l2 > 0
+    steps = redo.any(0).nonzero()[:, 0].tolist()
     advance(len(l2) * (l2.shape[1] - len(steps)))
     for k in steps:
-        w[:, k], gap[:, k] = by_cholesky(loss, l2[:, k : k + 1])
+        w[:, k : k + 1], gap[:, k : k + 1] = _one_step(loss, l2[:, k : k + 1])
         advance(len(l2))
     return w, gap
+
+
+def _by_eigenvectors(loss: Loss, l2: Tensor, advance: Advance) -> tuple[Tensor, Tensor, Tensor]:
+    """The fits, their gaps, and which must be done again."""
+    assert isinstance(loss, Gram)
+    values, vectors = torch.linalg.eigh(loss.xx)
+    vectors = vectors.squeeze(0)  # so that shared ones are not copied for each problem
+    w = (loss.xy @ vectors / (values[:, None] + l2[:, :, None])) @ vectors.mT
+    w *= loss.squares[:, None, :-1] > 0
+    gap, sound = _checked_gap(loss, l2, w)
+    # Eigenvalues are only as accurate as the largest, which badly scaled columns make huge.
+    redo = (values[:, :1] + l2 < _EASY * values[:, -1:]) | ~sound
+    if loss.terms >= MANY_TERMS and not isinstance(loss, SharedGram):
+        for b in (redo.sum(1) > _FEW).nonzero():
+            steps = redo[b[0]].nonzero()[:, 0]
+            rows, own = loss.rows(b), l2[b][:, steps]
+            found, gaps = _graded(rows, own, advance)
+            w[b, steps], gap[b, steps] = found[0], gaps[0]
+            redo[b, steps] = _shaken(rows, own, found, advance)[0]
+    return w, gap, redo
 
 
 def _gap(loss: Loss, l2: Tensor, w: Tensor) -> tuple[Tensor, Tensor]:
@@ -86,27 +104,30 @@ def _checked_gap(loss: Loss, l2: Tensor, w: Tensor) -> tuple[Tensor, Tensor]:
     return gap, (gap <= _allowed(loss, l2, w)) & (residual.abs() <= bar).all(-1)
 
 
-def _each_strength(loss: Gram, l2: Tensor) -> tuple[Tensor, Tensor]:
+def _one_step(loss: Loss, l2: Tensor) -> tuple[Tensor, Tensor]:
     """Problems that share their terms and their strength share a factor."""
-    w, gap = loss.zeros(), torch.empty_like(l2[:, 0])
+    if not isinstance(loss, SharedGram):
+        assert isinstance(loss, Gram)
+        return _by_cholesky(loss, l2)
+    w, gap = loss.zeros()[:, None], torch.empty_like(l2)
     for strength in l2.unique():
         alike = (l2[:, 0] == strength).nonzero()[:, 0]
-        w[alike], gap[alike] = _by_cholesky(loss.subset(alike), l2[alike])  # type: ignore[arg-type]
+        w[alike], gap[alike] = _by_cholesky(loss.subset(alike), l2[alike])
     return w, gap
 
 
 def _by_cholesky(loss: Gram, l2: Tensor) -> tuple[Tensor, Tensor]:
-    matrix = loss.xx.clone()
-    diagonal(matrix).add_(l2[: matrix.shape[0]])
-    lower = torch.linalg.cholesky_ex(matrix).L
-    w = solve_factored(lower, loss.xy.squeeze(1))
-    gap, residual = _gap(loss, l2, w.unsqueeze(1))
-    gap = gap.squeeze(1)
-    if (loss.squares.narrow(1, 0, loss.terms) * _EASY < l2).all():
-        return w, gap
+    """At one strength for each problem."""
+    if (loss.squares.narrow(1, 0, loss.terms) < l2 / _EASY).all():
+        w = solve_shifted(loss.xx, l2, loss.xy)
+        return w, _gap(loss, l2, w)[0]
+    added = l2[: len(loss.xx)]
+    sound, lower = exceeds(loss.xx, _EASY, added), shifted_factor(loss.xx, added)
+    w = solve_factored(lower, loss.xy[:, 0])
+    gap, residual = _gap(loss, l2, w[:, None])
     # A tiny strength makes the first gap loose; at the best dual point it is Newton's decrement.
-    gap = gap.minimum(solve_triangular(lower, residual[:, 0]).square().sum(-1) / 2)
-    sound = exceeds(matrix, _EASY) & (gap <= _allowed(loss, l2, w[:, None])[:, 0])
+    gap = gap[:, 0].minimum(solve_triangular(lower, residual[:, 0]).square().sum(-1) / 2)
+    sound = sound & (gap <= _allowed(loss, l2, w[:, None])[:, 0])
     hard = (~sound).nonzero()[:, 0]
     if len(hard):
         ridge = l2[hard].expand(-1, loss.terms)
@@ -119,7 +140,7 @@ def _by_cholesky(loss: Gram, l2: Tensor) -> tuple[Tensor, Tensor]:
         if len(tied):
             null = null_projector(*column_spectrum(loss.term_rows(tied)))
             w[tied] -= (w[tied, None] @ null.squeeze(0))[:, 0]
-    return w, gap
+    return w[:, None], gap[:, None]
 
 
 def quick_errors(training: Loss, held_out: Loss, l2: Tensor) -> Tensor | None:
@@ -141,54 +162,73 @@ def quick_errors(training: Loss, held_out: Loss, l2: Tensor) -> Tensor | None:
     return errors if (errors >= _PLAIN * total[:, None]).all() else None
 
 
-def _wide(loss: Observations, l2: Tensor) -> tuple[Tensor, Tensor]:
-    """Through the rows' own Gram matrix or, where that would lose digits, through QR."""
-    values, vectors = torch.linalg.eigh(loss.x.mT @ loss.x)
-    # Centring leaves one zero eigenvalue, in a direction that y has no part in.
-    if (values[:, :2].amax(-1, keepdim=True).clamp(min=0) + l2 > _EASY * values[:, -1:]).all():
-        dual = loss.y @ vectors / (values[:, None].clamp(min=0) + l2[:, :, None])
-        w = loss.correlate(dual @ vectors.mT)
-        gap, sound = _checked_gap(loss, l2, w)
-        if sound.all():
-            return w, gap
-    # Householder steps keep small columns accurate if the large ones come first.
-    order = loss.squares[0, :-1].argsort(descending=True)
-    basis, upper = torch.linalg.qr(loss.x[:, order])
-    w, gap = l2.new_empty((*l2.shape, loss.terms)), torch.empty_like(l2)
-    identity = torch.eye(upper.shape[1], dtype=l2.dtype, device=l2.device)
-    right = torch.nn.functional.pad(loss.y[0].mT, (0, 0, 0, len(identity)))
-    for k in range(l2.shape[1]):
-        rotation, factor = torch.linalg.qr(torch.cat([upper[0].mT, identity * l2[0, k].sqrt()]))
-        projected = rotation.mT @ right
-        reduced = torch.linalg.solve_triangular(factor, projected, upper=True)
-        w[0, k, order] = (basis[0] @ reduced)[:, 0]
-        gap[0, k] = (projected - factor @ reduced).square().sum() / 2
-    return w * (loss.squares[:, None, :-1] > 0), gap
+def _far_apart(loss: Observations, l2: Tensor) -> bool:
+    """Whether the terms' scales alone show that the rows' Gram matrix would lose digits."""
+    squares, rows = loss.squares[0, :-1], loss.matrix.shape[2]
+    floor = _EASY * squares.max() - l2.min()
+    if floor <= 0:
+        return False
+    return bool(squares.sort(descending=True).values[max(rows - 2, 0) :].sum() < floor)
 
 
-def spectrum_ends(loss: Loss, rank: Tensor) -> tuple[Tensor, Tensor]:
-    """[B] each: bounds on the largest and on the least non-zero eigenvalue of X'X.
+def _by_rows(loss: Observations, l2: Tensor) -> tuple[Tensor, Tensor] | None:
+    """Through the rows' own Gram matrix, unless that would lose digits."""
+    if _far_apart(loss, l2):
+        return None
+    products = loss.row_products
+    if l2.shape[1] <= _FEW and (l2 > _EASY * torch.linalg.matrix_norm(products)).all():
+        dual = torch.cat([solve_shifted(products, each, loss.y) for each in l2.split(1, 1)], 1)
+    else:
+        values, vectors = torch.linalg.eigh(products)
+        # Centring leaves one zero eigenvalue, in a direction that y has no part in.
+        least = values[:, :2].amax(-1, keepdim=True).clamp(min=0)
+        if not (least + l2 > _EASY * values[:, -1:]).all():
+            return None
+        dual = loss.y @ vectors / (values[:, None].clamp(min=0) + l2[:, :, None]) @ vectors.mT
+    w = loss.correlate(dual)
+    gap, sound = _checked_gap(loss, l2, w)
+    return (w, gap) if sound.all() else None
 
-    `rank` [B] is the most that there can be. If fewer are clear, rounding may hide or feign some.
+
+def _graded(loss: Observations, l2: Tensor, advance: Advance) -> tuple[Tensor, Tensor]:
+    """One problem, whatever its scales: Cholesky factors do not mind those."""
+    separated = Separated(loss)
+    gram, steps = Gram.of(separated.loss), list(range(l2.shape[1]))
+    if len(steps) > _FEW and exceeds(gram.xx, _EASY, l2.amin(1, keepdim=True)):
+        w, gap, sound = _by_singular_vectors(separated.loss, gram, l2)
+        steps = (~sound[0]).nonzero()[:, 0].tolist()
+    else:
+        w, gap = l2.new_empty((*l2.shape, gram.terms)), torch.empty_like(l2)
+    for k in steps:
+        w[:, k : k + 1], gap[:, k : k + 1] = _by_cholesky(gram, l2[:, k : k + 1])
+        advance(0)
+    return separated.original(w).mul_(loss.squares[:, None, :-1] > 0), gap
+
+
+def _shaken(loss: Observations, l2: Tensor, w: Tensor, advance: Advance) -> Tensor:
+    """[1, K]: which fits lose too many digits to a change in the last digit of the rows.
+
+    Large terms that are collinear do so beside small ones.
     """
-    if isinstance(loss, SharedGram):
-        largest, least = spectrum_ends(loss.first(), rank[:1])
-        return largest.expand(len(rank)), least.expand(len(rank))
-    squares = loss.squares[:, :-1]
-    if isinstance(loss, Observations):
-        values = torch.linalg.eigvalsh(loss.x.mT @ loss.x)
-        values *= values > 1e-13 * values[:, -1:]
-        if values.count_nonzero() < rank:
-            values = without_rounding(torch.linalg.svdvals(loss.x)) ** 2
-        return values.amax(-1), _least(values)
-    assert isinstance(loss, Gram)
-    values = scaled_spectrum(loss.xx)[0]
-    largest = (values[:, -1] * squares.amax(-1)).minimum(squares.sum(-1))
-    hard = ((values > _NEVER_ALIASED).sum(-1) - (squares == 0).sum(-1) < rank).nonzero()[:, 0]
-    if len(hard):
-        values[hard] = column_spectrum(loss.rows(hard).x)[0]
-    return largest, _least(values) * _least(squares)
+    places = torch.arange(loss.matrix.numel(), dtype=w.dtype, device=w.device)
+    jolt = places.square_().sin_().view(loss.matrix.shape)
+    nearby = Observations(loss.matrix.addcmul(loss.matrix, jolt, value=EPSILON))
+    other, _ = _graded(nearby, l2, advance)
+    moved, size = ((part * loss.lengths[:, None, :-1]).abs().amax(-1) for part in (other - w, w))
+    return moved * _EASY > EPSILON * size
 
 
-def _least(values: Tensor) -> Tensor:
-    return values.masked_fill(values == 0, torch.inf).amin(-1)
+def _by_singular_vectors(rows: Observations, gram: Gram, l2: Tensor) -> tuple[Tensor, ...]:
+    """The fits, their gaps, and which are as good as Cholesky's, for terms far from collinear."""
+    vectors, singular, _ = torch.linalg.svd(rows.x)
+    strength = l2[:, :, None]
+    values = singular[:, None] ** 2 + strength
+    w, residual = torch.zeros_like(values), gram.xy
+    for _ in range(_REFINEMENTS):
+        w += residual @ vectors / values @ vectors.mT
+        gap, residual = _gap(gram, l2, w)
+    noise = (ROUNDING * gram.reach(w))[:, :, None] * gram.lengths[:, None, :-1]
+    scaled = (residual.square() / (gram.squares[:, None, :-1] + strength)).sum(-1)
+    gap = gap.minimum(scaled / (2 * _EASY))
+    sound = (residual.abs() <= noise).all(-1) & (gap <= _allowed(gram, l2, w))
+    return w, gap, sound

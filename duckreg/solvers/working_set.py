@@ -35,7 +35,7 @@ def wide_path(
         known, steps = min(done, 2), slice(done, done + stride)
         part, span = loss.restricted(index), slice(done - known, steps.stop)
         smooth = bool(l2[:, steps].all()) and len(index) > 3 * rows
-        problem: Gram | Observations = part if smooth else part.gram()
+        problem: Gram | Observations = part if smooth else Gram.of(part)
         penalty = weights.restricted(index).scaled(l1[:, span], l2[:, span])
         found, gap, bound = solve_path(
             problem, penalty, path[:, span, index], lambda _: report(0), known, known
