@@ -14,7 +14,7 @@ from torch import Tensor
 from duckreg.solvers import tiny
 from duckreg.solvers.active_set import UPDATED, UPDATED_APART, resolution_at
 from duckreg.solvers.factor import DAMPING
-from duckreg.solvers.linalg import diagonal, reciprocal
+from duckreg.solvers.linalg import diagonal, factor_in_place, reciprocal, solve_factored
 from duckreg.solvers.loss import Gram, leading
 from duckreg.solvers.penalty import Penalty
 
@@ -160,8 +160,7 @@ def _solved(block: Tensor, entries: Tensor, right: Tensor) -> Tensor:
     """With matrices [B, k, k] on each of some diagonals [B, S, k]. The caller checks the answer."""
     if tiny.suits(right.shape[:2].numel(), right.shape[2]):
         return tiny.solve(block[:, None], entries, right).nan_to_num_(0.0, 0.0, 0.0)
-    system = block[:, None].repeat(1, right.shape[1], 1, 1)
-    diagonal(system).copy_(entries)
-    upper = torch.linalg.cholesky_ex(system.mT, upper=True).L
-    w = torch.linalg.solve_triangular(upper.mT, right[..., None], upper=False)
-    return torch.linalg.solve_triangular(upper, w, upper=True)[..., 0].nan_to_num_(0.0, 0.0, 0.0)
+    system = block.repeat_interleave(right.shape[1], 0)
+    diagonal(system).copy_(entries.flatten(0, 1))
+    w = solve_factored(factor_in_place(system)[0], right.flatten(0, 1))
+    return w.reshape_as(right).nan_to_num_(0.0, 0.0, 0.0)
