@@ -139,7 +139,7 @@ class Estimator:
         zero = penalties == 0
         if zero.all():
             blank = np.zeros((*zero.shape, len(self.design.terms)))
-            fit = Fit(blank, 0.0 * zero, 0 * zero, by_model={"dual_gap": 0.0 * zero})
+            fit = Fit(blank, 0.0 * zero, 0 * zero)
         elif zero.any():
             fit = self._penalised(np.where(zero, penalties[~zero].min(), penalties))
         else:
@@ -200,7 +200,8 @@ def overlay(fit: Fit, other: Fit, where: np.ndarray) -> None:
         np.zeros_like(fit.term_status[:, :1]) if other.term_status is None else other.term_status
     )
     pairs = [(fit.rss, other.rss), (fit.failure, other.failure)]
-    pairs += [(fit.by_model[name], values) for name, values in other.by_model.items()]
+    for name, values in other.by_model.items():
+        pairs.append((fit.by_model.setdefault(name, np.zeros_like(fit.rss)), values))
     for ours, theirs in pairs:
         np.copyto(ours, theirs, where=where)
     np.copyto(fit.coefficients, other.coefficients, where=where[:, :, None])

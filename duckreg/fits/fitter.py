@@ -23,6 +23,20 @@ class HeldOut(NamedTuple):
     fit: Fit | None  # unless the loss could be had without it
 
 
+class _PathEnds(NamedTuple):
+    groups: np.ndarray  # each training set's
+    stated: StatedPenalty
+    penalties: np.ndarray
+    coefficients: np.ndarray
+
+    def start_for(
+        self, groups: np.ndarray, stated: StatedPenalty, penalties: np.ndarray
+    ) -> np.ndarray | None:
+        """The coefficients, if these paths continue those."""
+        same = stated is self.stated and np.array_equal(groups, self.groups)
+        return self.coefficients if same and (penalties[:, 0] < self.penalties).all() else None
+
+
 class Fitter:
     """For least squares. Other losses override the methods."""
 
@@ -30,6 +44,7 @@ class Fitter:
 
     def __init__(self, designs: Designs, request: Request) -> None:
         self.designs, self.request = designs, request
+        self._ends: dict[int, _PathEnds] = {}  # of the latest paths, by split
 
     def design(self, groups: np.ndarray) -> Design:
         """Begin a batch."""
@@ -43,10 +58,15 @@ class Fitter:
     ) -> Iterator[HeldOut]:
         """For some groups of the batch, at penalties [groups, K]."""
         options = self.request.options
-        for split in self.designs.splits(groups, options.intercept, options.split == "forward"):
+        splits = self.designs.splits(groups, options.intercept, options.split == "forward")
+        for k, split in enumerate(splits):
             estimator, fit = self.estimator(split.training, stated), None
             if (rss := estimator.quick_errors(split.held_out, penalties[split.owner])) is None:
-                fit = estimator.fit(penalties[split.owner])
+                own, owners, ends = penalties[split.owner], groups[split.owner], self._ends.get(k)
+                fit = estimator.fit(own, ends and ends.start_for(owners, stated, own))
+                self._ends[k] = _PathEnds(
+                    owners, stated, own[:, -1], fit.coefficients[:, -1].copy()
+                )
                 w = torch.from_numpy(fit.coefficients).to(split.held_out.device)
                 rss = split.held_out.accurate_rss(w).cpu().numpy()
             yield HeldOut(split.owner, split.held_weight, rss, split.training.rows, fit)

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from duckreg.fits.estimator import Estimator, overlay
+from duckreg.fits.estimator import Estimator
 from duckreg.fits.ols import least_squares
 from duckreg.fits.reweighted import newton, starts
 from duckreg.fits.reweighted.curvature import Curvature
@@ -102,19 +102,8 @@ class ReweightedEstimator(Estimator):
         )
         self._curvature = Curvature(problems)  # the loss goes on reading the old one
 
-    def fit(self, penalties: np.ndarray, start: np.ndarray | None = None) -> Fit:
+    def _penalised(self, penalties: np.ndarray, start: np.ndarray | None = None) -> Fit:
         assert start is None
-        zero = penalties == 0
-        if zero.all():
-            fit = as_fit([self._null] * zero.shape[1])
-        else:
-            fit = self._path(np.where(zero, penalties[~zero].min(), penalties))
-        if zero.any():
-            overlay(fit, self.unpenalised(), zero)
-        fit.by_model |= {"penalty": penalties, "l1_ratio": np.full_like(penalties, self._ratio)}
-        return fit
-
-    def _path(self, penalties: np.ndarray) -> Fit:
         found: list[Estimates] = []
         for k, own in enumerate(penalties.T):
             steps = self._steps(own)
