@@ -230,3 +230,9 @@ def test_only_the_final_coefficients_come_down(cards):
     one_fold, gram = 8 * 50 * len(grid), 8 * 51**2
     assert sum(traffic.down) < one_fold
     assert sum(traffic.up) < 7 * gram + one_fold  # the whole, and three folds in and out
+
+
+def test_a_lasso_path_waits_for_the_gpu_less_than_twice_a_penalty(cards):
+    frame = numbers(3000, 50, correlation=0.5).drop("g", "w", "up")
+    _, traffic = cards.measure(lambda: duckreg.lasso_path(frame, "y", device="cuda"))
+    assert 0 < traffic.waits.total() < 2 * 100
