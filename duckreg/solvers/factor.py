@@ -9,9 +9,6 @@ from duckreg.solvers.linalg import REGULAR, damped_cholesky, diagonal, solve_fac
 # torch copies a triangle that is part of a larger array, so the array is padded to this multiple.
 _SPARE = 32
 
-# The share of its diagonal that a matrix gains before it is factored, in case it is singular.
-DAMPING = 1e-14
-
 
 class Factor:
     """Of one Gram matrix plus a ridge, on the terms of the last solve.

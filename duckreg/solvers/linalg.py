@@ -4,7 +4,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from duckreg.solvers import tiny
+
 EPSILON = 2.0**-52
+
+# The share that a diagonal gains, so that a semi-definite matrix can be factored.
+DAMPING = 1e-14
 
 # A scaled Gram matrix carries errors near 1e-16 per entry, so smaller eigenvalues are zeros.
 _ZERO_EIGENVALUE = 1e-13
@@ -17,9 +22,6 @@ REGULAR = 1e-10
 
 # From this many values NumPy asks for huge pages, which take an eighth of the time to touch.
 _HUGE_PAGES = 2**19
-
-# With up to this many terms, and this many problems for each, elimination beats LAPACK.
-_TINY, _MANY_PER_TERM = 10, 200
 
 # Up to this size a call to torch costs more than a copy of the matrix.
 _SMALL = 64
@@ -64,9 +66,12 @@ def exceeds(matrix: Tensor, least: float, added: Tensor | None = None) -> Tensor
 
     The diagonal first gains any `added` [B, 1].
     """
+    entries = diagonal(matrix) if added is None else diagonal(matrix) + added
+    entries = torch.where(entries > 0, entries * (1 - least), 1.0)
+    if tiny.suits(*matrix.shape[:2]):
+        return tiny.is_definite(matrix, entries)
     lowered = copy_of(matrix)
-    entries = diagonal(lowered) if added is None else diagonal(lowered).add_(added)
-    entries.copy_(torch.where(entries > 0, entries * (1 - least), 1.0))
+    diagonal(lowered).copy_(entries)
     return factor_in_place(lowered)[1] == 0
 
 
@@ -80,27 +85,13 @@ def shifted_factor(matrix: Tensor, added: Tensor) -> Tensor:
 def solve_shifted(matrix: Tensor, added: Tensor, right: Tensor) -> Tensor:
     """x with (matrix + added [B, 1] × I) x = right, both [B, 1, P]. One matrix may serve all."""
     count, size, _ = matrix.shape
-    if size <= _TINY and count >= _MANY_PER_TERM * size:
-        return _eliminate_across(matrix, added, right)
+    if tiny.suits(count, size):
+        return tiny.solve(matrix, diagonal(matrix) + added, right[:, 0])[:, None]
     if count == right.shape[0] == 1 and size <= _SMALL:  # the fewest calls
         shifted = matrix.clone()
         shifted.diagonal(0, 1, 2).add_(added)
         return torch.cholesky_solve(right.mT, torch.linalg.cholesky_ex(shifted)[0]).mT
     return solve_factored(shifted_factor(matrix, added[:count]), right[:, 0])[:, None]
-
-
-def _eliminate_across(matrix: Tensor, added: Tensor, right: Tensor) -> Tensor:
-    """With the problems along the last axis, where LAPACK would take them one by one."""
-    size = matrix.shape[1]
-    entries, x = copy_of(matrix.permute(1, 2, 0)), copy_of(right[:, 0].T)
-    pivots = entries.diagonal(0, 0, 1).T.add_(added.T)
-    for k in range(size - 1):
-        shares = entries[k, k + 1 :] / pivots[k]
-        entries[k + 1 :, k + 1 :].addcmul_(shares[:, None], entries[k, k + 1 :], value=-1)
-        x[k + 1 :].addcmul_(shares, x[k], value=-1)
-    for k in reversed(range(size)):
-        x[:k].addcmul_(entries[:k, k], x[k].div_(pivots[k]), value=-1)
-    return x.T.contiguous()[:, None]
 
 
 def solve_triangular(matrix: Tensor, right: Tensor, upper: bool = False) -> Tensor:
@@ -118,7 +109,7 @@ def solve_factored(lower: Tensor, right: Tensor) -> Tensor:
 def damped_cholesky(matrix: Tensor, squares: Tensor) -> Tensor:
     """Overwrites a semi-definite matrix, whose rounding is a share of squares [B, P]."""
     entries = diagonal(matrix)
-    entries.add_(torch.where(squares == 0, 1.0, squares * 1e-14))
+    entries.add_(torch.where(squares == 0, 1.0, squares * DAMPING))
     for damping in (1e-12, 1e-10, 1e-8, 1e-4, 1.0):
         upper, failed = torch.linalg.cholesky_ex(matrix.mT, upper=True)
         if not failed.any():

@@ -13,8 +13,7 @@ from torch import Tensor
 
 from duckreg.solvers import tiny
 from duckreg.solvers.active_set import UPDATED, UPDATED_APART, resolution_at
-from duckreg.solvers.factor import DAMPING
-from duckreg.solvers.linalg import diagonal, factor_in_place, reciprocal, solve_factored
+from duckreg.solvers.linalg import DAMPING, diagonal, factor_in_place, reciprocal, solve_factored
 from duckreg.solvers.loss import Gram, leading
 from duckreg.solvers.penalty import Penalty
 

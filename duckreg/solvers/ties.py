@@ -11,11 +11,10 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from duckreg.solvers.active_set import Point, in_batches, inverse_lengths, minimise, resolution_at
-from duckreg.solvers.linalg import REGULAR, in_original_units, masked, null_vectors
+from duckreg.solvers.linalg import REGULAR, exceeds, in_original_units, masked, null_vectors
 from duckreg.solvers.loss import Gram, Loss, leading, take_rows
 from duckreg.solvers.nullspace import NullSpace, null_space
 from duckreg.solvers.penalty import Penalty
-from duckreg.solvers.tiny import exceeds
 
 # In resolutions: a group pulled this close to its penalty could be in the model at no cost.
 TIE = 100

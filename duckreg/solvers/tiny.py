@@ -3,8 +3,6 @@
 import torch
 from torch import Tensor
 
-from duckreg.solvers import linalg
-
 _MOST_TERMS, _LEAST_SYSTEMS = 12, 500
 
 
@@ -35,10 +33,5 @@ def solve(matrix: Tensor, entries: Tensor, right: Tensor) -> Tensor:
     return x.movedim(0, -1).contiguous()
 
 
-def exceeds(matrix: Tensor, least: float) -> Tensor:
-    """As `linalg.exceeds`."""
-    if not suits(*matrix.shape[:2]):
-        return linalg.exceeds(matrix, least)
-    entries = linalg.diagonal(matrix)
-    rows = _triangle(matrix, torch.where(entries > 0, entries * (1 - least), 1.0))
-    return torch.stack([row[0] for row in rows]).amin(0) > 0
+def is_definite(matrix: Tensor, entries: Tensor) -> Tensor:
+    return torch.stack([row[0] for row in _triangle(matrix, entries)]).amin(0) > 0

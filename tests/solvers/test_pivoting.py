@@ -71,7 +71,7 @@ def test_tiny_systems_side_by_side():
     found = tiny.solve(matrix, linalg.diagonal(matrix), (matrix @ w[..., None])[..., 0])
     assert_allclose(found, w, rtol=1e-10)
     x[::2, :, 4], x[::3, :, 1] = 3 * x[::2, :, 2], 0.0
-    assert tiny.exceeds(x.mT @ x, linalg.REGULAR).tolist() == [False, True] * 300
+    assert linalg.exceeds(x.mT @ x, linalg.REGULAR).tolist() == [False, True] * 300
 
 
 def test_many_small_groups_are_each_optimal(monkeypatch):
@@ -103,13 +103,13 @@ def test_the_search_leaves_an_error_that_levels_off_above_the_least(monkeypatch)
     assert len(decades) >= 2 * searched + 2
 
 
-def test_a_logistic_curve_does_not_depend_on_its_lanes(monkeypatch):
+def test_a_logistic_curve_does_not_depend_on_its_stretches(monkeypatch):
     frame = frame_of(*problem(0, rows=120, features=4)).with_columns(
         pl.col("y") > pl.col("y").median(), g=np.arange(120) % 2
     )
     options = {"family": "binomial", "folds": 3, "n_penalties": 11, "min_ratio": 0.02, "by": "g"}
     cuts = counted(monkeypatch, fitter, "_cut")
     found = duckreg.lasso_path(frame, "y", **options)
-    monkeypatch.setattr(fitter, "_LANE_WORK", 0)
+    monkeypatch.setattr(fitter, "_STRETCH_WORK", 0)
     assert_same(found, duckreg.lasso_path(frame, "y", **options))
     assert [lanes for _, lanes in cuts] == [3, 1]

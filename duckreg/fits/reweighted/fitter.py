@@ -34,7 +34,7 @@ _FOLD_VALUES = 2**23
 _BYTES_PER_VALUE = 120
 
 # Sums of this many products cost as much as the calls of a path. A set adds the cost of some rows.
-_LANE_WORK, _ROWS_PER_SET = 2 * 10**8, 500
+_STRETCH_WORK, _ROWS_PER_SET = 2 * 10**8, 500
 
 
 class ReweightedFitter(Fitter):
@@ -91,16 +91,16 @@ class ReweightedFitter(Fitter):
         levels[self.problems.groups] = self.null.models[:, 0]
         usable = np.flatnonzero(folds.training.kept > 0)
         step = max(1, _FOLD_VALUES // designs.totals.slots**2)
-        lanes = _lanes(folds.training.kept[usable], len(designs.terms), penalties.shape[1])
+        stretches = _stretches(folds.training.kept[usable], len(designs.terms), penalties.shape[1])
         for sets in (usable[k : k + step] for k in range(0, len(usable), step)):
-            self._require_room(len(cells := sets.repeat(lanes)) + len(groups))
+            self._require_room(len(cells := sets.repeat(stretches)) + len(groups))
             owner, held_out = folds.owner[cells], np.c_[ranks, last][cells].astype(float)
             design = designs.cells(folds.training, cells).design(options.intercept)
             problems = Problems(rows, groups[owner], folds.training, cells, design, held_out)
             start = starts.training_start(problems, levels[problems.groups])
             aim = Aim(np.where(problems.may_share, _LARGE_FOLD_ERROR, Aim().error), certified=False)
             estimator = ReweightedEstimator(problems, start, stated, designs.runtime.progress, aim)
-            fit = estimator.fit(_cut(penalties[folds.owner[sets]], lanes))
+            fit = estimator.fit(_cut(penalties[folds.owner[sets]], stretches))
             if (fit.failure == SEPARATED).any():
                 self.note_separation(problems, estimator.directions)
             deviance = _held_out_deviance(problems, fit, ranks[cells])
@@ -109,7 +109,7 @@ class ReweightedFitter(Fitter):
                 for part in (deviance, fit.coefficients, fit.rss, fit.failure)
             )
             weight, fit = folds.held.cells.high[sets, 0], Fit(w, rss, failure)
-            yield HeldOut(owner[::lanes], weight, deviance, design.rows[::lanes], fit)
+            yield HeldOut(owner[::stretches], weight, deviance, design.rows[::stretches], fit)
 
     def complete(self, design: Design, fit: Fit) -> None:
         fit.intercepts = self.problems.intercepts(models_of(fit))
@@ -147,7 +147,7 @@ class ReweightedFitter(Fitter):
             )
 
 
-def _lanes(rows: np.ndarray, terms: int, steps: int) -> int:
+def _stretches(rows: np.ndarray, terms: int, steps: int) -> int:
     """Into how many stretches to cut the paths of training sets with these numbers of rows.
 
     Small fits cost mostly calls, which stretches share if they are fitted side by side. But each
@@ -156,13 +156,13 @@ def _lanes(rows: np.ndarray, terms: int, steps: int) -> int:
     if (rows >= SHARING_ROWS).any():
         return 1
     work = int(np.maximum(rows, terms).sum() + _ROWS_PER_SET * len(rows)) * (terms + 2) ** 2
-    return max(1, min(math.isqrt(steps), math.isqrt(_LANE_WORK // max(work, 1))))
+    return max(1, min(math.isqrt(steps), math.isqrt(_STRETCH_WORK // max(work, 1))))
 
 
-def _cut(penalties: np.ndarray, lanes: int) -> np.ndarray:
-    """[B × lanes, K / lanes], filled up with the last penalty."""
-    filled = np.pad(penalties, ((0, 0), (0, -penalties.shape[1] % lanes)), "edge")
-    return filled.reshape(len(penalties) * lanes, -1)
+def _cut(penalties: np.ndarray, stretches: int) -> np.ndarray:
+    """[B × stretches, K / stretches], filled up with the last penalty."""
+    filled = np.pad(penalties, ((0, 0), (0, -penalties.shape[1] % stretches)), "edge")
+    return filled.reshape(len(penalties) * stretches, -1)
 
 
 def _held_out_deviance(problems: Problems, fit: Fit, folds: np.ndarray) -> np.ndarray:
