@@ -7,7 +7,9 @@ from itertools import chain
 
 from benchmarks import resources, timing
 
-MODULES = "tall sql aggregates tables models absorbing families expressions paths wide untuned gpu"
+MODULES = (
+    "tall sql aggregates tables models absorbing families expressions paths wide untuned busy gpu"
+)
 
 
 def wanted(name):

@@ -1,10 +1,10 @@
 """A model of numbers as one struct per group, for SQL's aggregates and Polars' expressions."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import torch
 
 from duckreg.fits import frames, inference, tables
 from duckreg.fits.estimator import Estimator
@@ -77,10 +77,11 @@ def fit_models(
     """
     groups = np.arange(len(designs.kept)) if groups is None else groups
     step, parts = designs.batch_size(1), []
-    with torch.inference_mode():
-        for start in range(0, len(groups), step):
-            own = None if penalties is None else penalties[start : start + step]
-            parts.append(_fit_batch(designs, groups[start : start + step], request, own))
+    for start in range(0, len(groups), step):
+        some = groups[start : start + step]
+        own = None if penalties is None else penalties[start : start + step]
+        fit = partial(_fit_batch, designs, some, request, own)
+        parts.append(designs.runtime.solve(fit, len(some) * len(designs.terms) ** 2))
     if len(parts) == 1:
         return parts[0]
     fields = zip(*parts, strict=True)

@@ -1,6 +1,7 @@
 """A penalised model as the user states it, put into the solvers' one form."""
 
 import functools
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -12,6 +13,7 @@ from duckreg.fits.tables import NOT_CONVERGED, OK, Fit
 from duckreg.problems.design import Design
 from duckreg.progress import Progress
 from duckreg.request.penalties import StatedPenalty
+from duckreg.solvers.gap import Solution
 from duckreg.solvers.linalg import reciprocal
 from duckreg.solvers.loss import Gram, Loss
 from duckreg.solvers.penalty import Penalty
@@ -46,6 +48,19 @@ def _group_numbers(design: Design, stated: StatedPenalty) -> np.ndarray:
     for group in filter(None, stated.groups):
         numbers[[position[name] for name in group]] = position[group[0]]
     return np.unique(numbers[design.terms.feature], return_inverse=True)[1]
+
+
+def _failure(found: Solution) -> np.ndarray:
+    return np.where(found.solved.cpu().numpy(), OK, NOT_CONVERGED)
+
+
+class Validated(NamedTuple):
+    """Training sets' paths, each scored on its fold. The arrays are [sets, K]."""
+
+    loss: np.ndarray
+    failure: np.ndarray
+    terms_in: np.ndarray  # 0 if the loss could be had without the coefficients
+    last: torch.Tensor | None = None  # [sets, P]: where each path ends
 
 
 class Estimator:
@@ -150,7 +165,22 @@ class Estimator:
         fit.by_model["l1_ratio"] = np.full_like(penalties, self._ratio)
         return fit
 
-    def quick_errors(self, held_out: Loss, penalties: np.ndarray) -> np.ndarray | None:
+    def validated(
+        self, held_out: Loss, penalties: np.ndarray, start: torch.Tensor | None
+    ) -> Validated:
+        """How `fit` does on other rows. The coefficients stay on the device."""
+        if (quick := self._quick_errors(held_out, penalties)) is not None:
+            return Validated(quick, np.full(quick.shape, OK), np.zeros(quick.shape))
+        if penalties.all():
+            found = self._solution(penalties, start)
+            w, failure = found.w, _failure(found)
+        else:
+            fit = self.fit(penalties)
+            w, failure = self._tensor(fit.coefficients), fit.failure
+        errors, terms_in = held_out.accurate_rss(w), w.count_nonzero(-1)
+        return Validated(errors.cpu().numpy(), failure, terms_in.cpu().numpy(), w[:, -1].clone())
+
+    def _quick_errors(self, held_out: Loss, penalties: np.ndarray) -> np.ndarray | None:
         """[B, K]: the squared errors of `fit` on other rows, if they can be had without it."""
         if not isinstance(held_out, SharedGram):
             return None
@@ -173,21 +203,25 @@ class Estimator:
     def _in_user_units(self, gap: np.ndarray) -> np.ndarray:
         return gap * ((2.0 if self._squared else 1.0) / self._multiplier)
 
-    def _penalised(self, penalties: np.ndarray, start: np.ndarray | None = None) -> Fit:
-        loss, strength = self.design.loss, self._strength(penalties)
+    def _solution(self, penalties: np.ndarray, start: torch.Tensor | None) -> Solution:
+        strength = self._strength(penalties)
         approach = len(self.design.terms) > 16 and bool(self.underdetermined.any())
         if start is None or not start.any():
             found = self._problem.path(strength, self._progress.advance, approach)
         else:
-            near = self._tensor(start if self._deviation is None else start * self._deviation)
+            near = start if self._deviation is None else start * self._tensor(self._deviation)
             found = self._problem.path(strength, self._progress.advance, start=near)
-        w = found.w
-        if self._deviation is not None:
-            w = w / self._tensor(self._deviation)[:, None]
+        if self._deviation is None:
+            return found
+        return found._replace(w=found.w / self._tensor(self._deviation)[:, None])
+
+    def _penalised(self, penalties: np.ndarray, start: np.ndarray | None = None) -> Fit:
+        near = None if start is None else self._tensor(start)
+        loss, found = self.design.loss, self._solution(penalties, near)
         return Fit(
-            coefficients=w.cpu().numpy(),
-            rss=loss.accurate_rss(w, beside=loss.squares[:, -1:]).cpu().numpy(),
-            failure=np.where(found.solved.cpu().numpy(), OK, NOT_CONVERGED),
+            coefficients=found.w.cpu().numpy(),
+            rss=loss.accurate_rss(found.w, beside=loss.squares[:, -1:]).cpu().numpy(),
+            failure=_failure(found),
             by_model={"dual_gap": self._in_user_units(found.gap.cpu().numpy())},
         )
 

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-import torch
+from torch import Tensor
 
-from duckreg.fits.estimator import Estimator
+from duckreg.fits.estimator import Estimator, Validated
 from duckreg.fits.tables import Fit
 from duckreg.problems.design import Design, Designs
 from duckreg.request.parse import Request
@@ -18,20 +18,19 @@ class HeldOut(NamedTuple):
 
     owner: np.ndarray  # position among the groups that were asked for
     weight: np.ndarray  # of the fold
-    loss: np.ndarray  # [sets, K]
     rows: np.ndarray  # of the training set
-    fit: Fit | None  # unless the loss could be had without it
+    paths: Validated
 
 
 class _PathEnds(NamedTuple):
     groups: np.ndarray  # each training set's
     stated: StatedPenalty
     penalties: np.ndarray
-    coefficients: np.ndarray
+    coefficients: Tensor | None
 
     def start_for(
         self, groups: np.ndarray, stated: StatedPenalty, penalties: np.ndarray
-    ) -> np.ndarray | None:
+    ) -> Tensor | None:
         """The coefficients, if these paths continue those."""
         same = stated is self.stated and np.array_equal(groups, self.groups)
         return self.coefficients if same and (penalties[:, 0] < self.penalties).all() else None
@@ -60,16 +59,11 @@ class Fitter:
         options = self.request.options
         splits = self.designs.splits(groups, options.intercept, options.split == "forward")
         for k, split in enumerate(splits):
-            estimator, fit = self.estimator(split.training, stated), None
-            if (rss := estimator.quick_errors(split.held_out, penalties[split.owner])) is None:
-                own, owners, ends = penalties[split.owner], groups[split.owner], self._ends.get(k)
-                fit = estimator.fit(own, ends and ends.start_for(owners, stated, own))
-                self._ends[k] = _PathEnds(
-                    owners, stated, own[:, -1], fit.coefficients[:, -1].copy()
-                )
-                w = torch.from_numpy(fit.coefficients).to(split.held_out.device)
-                rss = split.held_out.accurate_rss(w).cpu().numpy()
-            yield HeldOut(split.owner, split.held_weight, rss, split.training.rows, fit)
+            own, owners, ends = penalties[split.owner], groups[split.owner], self._ends.get(k)
+            start = ends and ends.start_for(owners, stated, own)
+            paths = self.estimator(split.training, stated).validated(split.held_out, own, start)
+            self._ends[k] = _PathEnds(owners, stated, own[:, -1], paths.last)
+            yield HeldOut(split.owner, split.held_weight, split.training.rows, paths)
 
     def complete(self, design: Design, fit: Fit) -> None:
         """End a batch: make its fit ready for the table."""

@@ -18,6 +18,7 @@ from duckreg.problems.tall import TallDesigns
 from duckreg.request.options import Options
 from duckreg.request.parse import Request
 from duckreg.request.results import INFERENCE
+from duckreg.solvers.linalg import eigh
 from duckreg.solvers.loss import ROUNDING
 
 # A term depends on rows with a leverage of 1 if they have more than this share of its influence.
@@ -117,7 +118,7 @@ def _covariance_root(
     influence = _influence(design, solved)
     if meat is None:
         return influence.cpu().numpy() * sigma[:, :, None], np.zeros(len(sigma))
-    values, vectors = torch.linalg.eigh(meat.matrix.nan_to_num())
+    values, vectors = eigh(meat.matrix.nan_to_num())
     negatives = (values < -(rounding := 16 * ROUNDING * values[:, -1:])).sum(-1)
     lengths = (values.abs() * (values.abs() > rounding)).sqrt()
     return (influence @ vectors * lengths[:, None]).cpu().numpy(), negatives.cpu().numpy()
@@ -187,7 +188,7 @@ def _wald(solved: LeastSquares, meat: Meat) -> np.ndarray:
     factor = solved.triangle
     matrix = meat.matrix[:, 1:, 1:].nan_to_num()
     size = matrix.diagonal(dim1=1, dim2=2).abs().amax(-1, keepdim=True)
-    values, vectors = torch.linalg.eigh(matrix + torch.diag_embed(~factor.estimated * size))
+    values, vectors = eigh(matrix + torch.diag_embed(~factor.estimated * size))
     statistic = ((factor.projected[:, None] @ vectors)[:, 0] ** 2 / values).sum(-1)
     known = values[:, 0] > (1e-12 * values[:, -1]).maximum(meat.rounding.amax(-1))
     if meat.blind is not None:

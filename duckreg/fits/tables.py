@@ -36,7 +36,8 @@ class Fit:
         """[B, K, 1 + P]: the intercept first, and NaN where there is no estimate."""
         w, mean = self.coefficients, design.mean
         if self.intercepts is None:
-            intercept = mean[:, None, -1:] - w @ mean[:, :-1, None]
+            # Not by `@`, which would wake the threads of NumPy's BLAS.
+            intercept = (mean[:, -1:] - np.einsum("bkp,bp->bk", w, mean[:, :-1]))[:, :, None]
         else:
             intercept = self.intercepts[:, :, None]
         estimates = np.concatenate([intercept, w], -1)

@@ -50,14 +50,11 @@ def held_out_curve(
     designs, request, pieces = fitter.designs, fitter.request, []
     failure, crowded = np.full(len(groups), OK), np.zeros(penalties.shape, bool)
     for held in fitter.held_out(groups, stated, penalties):
-        loss = held.loss
-        if (fit := held.fit) is not None:
-            loss = np.where(fit.failure == OK, loss, np.nan)
-            for cause in (NOT_CONVERGED, SEPARATED):
-                np.maximum.at(failure, held.owner[(fit.failure == cause).any(1)], cause)
-            terms_in = np.count_nonzero(fit.coefficients, -1)
-            np.logical_or.at(crowded, held.owner, terms_in >= _CROWDED * held.rows[:, None])
-        pieces.append((held.owner, held.weight[:, None], loss))
+        loss, failed, terms_in, _ = held.paths
+        for cause in (NOT_CONVERGED, SEPARATED):
+            np.maximum.at(failure, held.owner[(failed == cause).any(1)], cause)
+        np.logical_or.at(crowded, held.owner, terms_in >= _CROWDED * held.rows[:, None])
+        pieces.append((held.owner, held.weight[:, None], np.where(failed == OK, loss, np.nan)))
     none = np.empty(0, np.int64), np.empty((0, 1)), np.empty((0, penalties.shape[1]))
     owner, weight, rss = map(np.concatenate, zip(none, *pieces, strict=True))
 

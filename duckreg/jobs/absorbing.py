@@ -6,13 +6,12 @@ from typing import Any
 
 import polars as pl
 import pyarrow as pa
-import torch
 
 from duckreg.columns.types import Column
 from duckreg.errors import DuckregError
 from duckreg.fits.absorbed import WithinLook
 from duckreg.jobs.base import Task
-from duckreg.jobs.fit import FitJob, solve
+from duckreg.jobs.fit import FitJob, gram_values, tabulate
 from duckreg.problems.tall import TallDesigns
 from duckreg.problems.within import WithinDesigns
 from duckreg.runtime import Runtime
@@ -49,15 +48,17 @@ class AbsorbingJob(FitJob):
                     self.update(batch)
 
     def finish(self) -> pl.DataFrame:
+        return self.runtime.solve(self._table, gram_values(self.designs))
+
+    def _table(self) -> pl.DataFrame:
         scanned, request = self.designs, self.task.request
         assert isinstance(scanned, TallDesigns) and self.store is not None
         assert self.elsewhere is None
         scanned.require_rows(may_drop_most="missing" in request.given)
         summary, penalised = scanned.summary, request.function.penalty is not None
         with closing(LevelledRows(self.layout, self.numbering, self.store, self.runtime)) as rows:
-            with torch.inference_mode():
-                designs = WithinDesigns(summary, rows, penalised)
+            designs = WithinDesigns(summary, rows, penalised)
             designs.keys = scanned.keys
             if request.robust:
-                return solve(designs, request, WithinLook(designs, request.options))
-            return solve(designs, request)
+                return tabulate(designs, request, WithinLook(designs, request.options))
+            return tabulate(designs, request)

@@ -3,13 +3,12 @@
 from dataclasses import replace
 
 import polars as pl
-import torch
 
 from duckreg.fits.penalised import penalised
 from duckreg.fits.reweighted.fitter import ReweightedFitter
 from duckreg.fits.reweighted.inference import unpenalised
 from duckreg.fits.reweighted.rows import Heartbeat
-from duckreg.jobs.fit import FitJob
+from duckreg.jobs.fit import FitJob, gram_values
 from duckreg.problems.tall import TallDesigns
 
 
@@ -20,8 +19,11 @@ class ReweightedJob(FitJob):
         designs.require_rows(may_drop_most="missing" in request.given)
         # Nobody knows how many looks there will be, so progress is counted in fits.
         replay = self.replay().on(replace(runtime, progress=Heartbeat(runtime.progress)))
-        with torch.inference_mode():
+
+        def table() -> pl.DataFrame:
             fitter = ReweightedFitter(designs, request, replay)
             if request.function.penalty is None:
                 return unpenalised(fitter)
             return penalised(designs, request, fitter)
+
+        return runtime.solve(table, gram_values(designs))

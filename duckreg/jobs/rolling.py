@@ -4,7 +4,6 @@ from collections.abc import Mapping
 
 import polars as pl
 import pyarrow as pa
-import torch
 
 from duckreg.columns.batches import HeldRows
 from duckreg.columns.types import Column
@@ -43,8 +42,7 @@ class RollingJob(Job):
         self._rows = self._held.release_as_one()
 
     def finish(self) -> pl.DataFrame:
-        with torch.inference_mode():
-            rolling = Rolling(self._layout, self.columns, self.task.request, self.runtime)
-            fitted = rolling.fit(self._rows)
+        rolling = Rolling(self._layout, self.columns, self.task.request, self.runtime)
+        fitted = self.runtime.solve(lambda: rolling.fit(self._rows), self._layout.width**2)
         columns = [pl.Series(name, values, nan_to_null=True) for name, values in fitted.items()]
         return as_frame(self._rows.select(self.task.keys)).hstack(columns)

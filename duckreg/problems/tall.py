@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-import torch
 
 from duckreg.columns.levels import guard_levels
 from duckreg.kernels import cholesky, transform
@@ -131,8 +130,7 @@ class TermSums:
             )
             return _factor_exactly(exact, ridge, self._noise(which, intercept, literal) * scale)
 
-        matrix = sums.project(chosen, pick, origin, runtime=self._runtime)[0]
-        return Gram(torch.from_numpy(matrix).to(self._runtime.device), exact_factor)
+        return Gram(sums.gram(chosen, pick, origin, self._runtime), exact_factor)
 
     def design(self, intercept: bool) -> Design:
         origin, sums, chosen = self.origin(intercept), self._sums, self._chosen

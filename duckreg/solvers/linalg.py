@@ -26,6 +26,9 @@ _HUGE_PAGES = 2**19
 # Up to this size a call to torch costs more than a copy of the matrix.
 _SMALL = 64
 
+# CUDA's batched eigensolver is reported to fail on more than about 32,000 matrices.
+_MOST_EIGH = 2**14
+
 Spectrum = tuple[Tensor, Tensor, Tensor]
 
 
@@ -123,12 +126,20 @@ def solve_damped(matrix: Tensor, right: Tensor) -> Tensor:
     return solve_factored(damped_cholesky(matrix, diagonal(matrix)), right)
 
 
+def eigh(matrices: Tensor) -> tuple[Tensor, Tensor]:
+    """`torch.linalg.eigh` of [B, P, P], for any B."""
+    if len(matrices) <= _MOST_EIGH:
+        return torch.linalg.eigh(matrices)
+    values, vectors = zip(*map(torch.linalg.eigh, matrices.split(_MOST_EIGH)), strict=True)
+    return torch.cat(values), torch.cat(vectors)
+
+
 def scaled_spectrum(matrix: Tensor) -> Spectrum:
     """Eigenvalues (zeros exact and first), eigenvectors, and the scale that gave unit columns."""
     scale = reciprocal(diagonal(matrix).sqrt())
     unit = matrix * scale[:, :, None] * scale[:, None, :]
     diagonal(unit).fill_(1.0)
-    values, vectors = torch.linalg.eigh(unit)
+    values, vectors = eigh(unit)
     return values * (values > _ZERO_EIGENVALUE * values[:, -1:]), vectors, scale
 
 

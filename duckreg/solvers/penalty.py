@@ -19,8 +19,12 @@ class Penalty:
         """For each term, the sum over its group."""
         if self.group is None:
             return values
-        index = self.group.expand_as(values)
-        return torch.zeros_like(values).scatter_add_(-1, index, values).gather(-1, index)
+        index, sums = self.group.expand_as(values), torch.zeros_like(values)
+        if values.is_cpu:
+            sums.scatter_add_(-1, index, values)
+        else:  # there `scatter_add_` adds in no fixed order, and this sorts first
+            sums.movedim(-1, 0).index_put_((self.group,), values.movedim(-1, 0), accumulate=True)
+        return sums.gather(-1, index)
 
     def norm(self, values: Tensor) -> Tensor:
         return values.abs() if self.group is None else self.total(values * values).sqrt_()
@@ -46,7 +50,7 @@ class Penalty:
     def sum_groups(self, values: Tensor) -> Tensor:
         """The sum over groups of a value that each of their terms repeats."""
         if self.group is not None:
-            values = values / self.group.bincount()[self.group]
+            values = values / self.total(torch.ones_like(self.group))
         return values.sum(-1)
 
     def value(self, w: Tensor) -> Tensor:

@@ -11,6 +11,7 @@ from duckreg.solvers.least_squares import exact_triangle
 from duckreg.solvers.linalg import (
     EPSILON,
     column_spectrum,
+    eigh,
     exceeds,
     null_projector,
     shifted_factor,
@@ -74,7 +75,7 @@ def _solve(loss: Loss, l2: Tensor, advance: Advance) -> tuple[Tensor, Tensor]:
 def _by_eigenvectors(loss: Loss, l2: Tensor, advance: Advance) -> tuple[Tensor, Tensor, Tensor]:
     """The fits, their gaps, and which must be done again."""
     assert isinstance(loss, Gram)
-    values, vectors = torch.linalg.eigh(loss.xx)
+    values, vectors = eigh(loss.xx)
     vectors = vectors.squeeze(0)  # so that shared ones are not copied for each problem
     w = (loss.xy @ vectors / (values[:, None] + l2[:, :, None])) @ vectors.mT
     w *= loss.squares[:, None, :-1] > 0

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from duckreg.errors import DuckregError
-from duckreg.fits.estimator import Estimator
+from duckreg.fits.estimator import Estimator, Validated
 from duckreg.fits.families import FAMILIES
 from duckreg.fits.fitter import Fitter, HeldOut
 from duckreg.fits.reweighted import separation, starts
@@ -104,12 +104,12 @@ class ReweightedFitter(Fitter):
             if (fit.failure == SEPARATED).any():
                 self.note_separation(problems, estimator.directions)
             deviance = _held_out_deviance(problems, fit, ranks[cells])
-            deviance, w, rss, failure = (
-                part.reshape(len(sets), -1, *part.shape[2:])[:, : penalties.shape[1]]
-                for part in (deviance, fit.coefficients, fit.rss, fit.failure)
+            loss, failure, terms_in = (
+                part.reshape(len(sets), -1)[:, : penalties.shape[1]]
+                for part in (deviance, fit.failure, np.count_nonzero(fit.coefficients, -1))
             )
-            weight, fit = folds.held.cells.high[sets, 0], Fit(w, rss, failure)
-            yield HeldOut(owner[::stretches], weight, deviance, design.rows[::stretches], fit)
+            weight, paths = folds.held.cells.high[sets, 0], Validated(loss, failure, terms_in)
+            yield HeldOut(owner[::stretches], weight, design.rows[::stretches], paths)
 
     def complete(self, design: Design, fit: Fit) -> None:
         fit.intercepts = self.problems.intercepts(models_of(fit))

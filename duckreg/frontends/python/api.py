@@ -89,7 +89,10 @@ def devices() -> pl.DataFrame:
 
     rows: list[tuple[str, int | None, int | None, int | None]] = [("cpu", None, None, None)]
     for k in range(torch.cuda.device_count()):
-        total = torch.cuda.get_device_properties(k).total_memory
+        try:
+            total = torch.cuda.get_device_properties(k).total_memory
+        except (RuntimeError, torch.cuda.DeferredCudaCallError):  # an old driver, or a fork
+            break
         rows.append(
             (f"cuda:{k}", total, torch.cuda.memory_allocated(k), torch.cuda.memory_reserved(k))
         )

@@ -4,7 +4,6 @@ import dask.dataframe as dd
 import polars as pl
 import pyarrow as pa
 import pytest
-import torch
 from distributed import Client, LocalCluster
 from helpers import SqlFront, assert_same
 from likelihoods import table
@@ -92,12 +91,9 @@ def test_several_targets_are_each_fitted_alone():
     assert_same(together.filter(target="w").drop("target"), alone)
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-def test_steps_stay_on_their_device(frame, expected, device):
-    """A tensor made without naming its device lands on `meta`, and breaks the call."""
-    with torch.device("meta"):
-        for (function, options), model in zip(CALLS, expected, strict=True):
-            assert_same(getattr(duckreg, function)(frame, FORMULA, device=device, **options), model)
-        with pytest.raises(duckreg.DuckregError, match="separated"):
-            options = {"family": "binomial", "penalty_factors": {"x": 0}, "device": device}
-            duckreg.lasso_path(pl.DataFrame({"x": [1, 2, 3, 4], "y": [0, 0, 1, 1]}), "y", **options)
+def test_steps_stay_on_their_device(frame, expected, gpu):
+    for (function, options), model in zip(CALLS, expected, strict=True):
+        assert_same(getattr(duckreg, function)(frame, FORMULA, device=gpu, **options), model)
+    with pytest.raises(duckreg.DuckregError, match="separated"):
+        options = {"family": "binomial", "penalty_factors": {"x": 0}, "device": gpu}
+        duckreg.lasso_path(pl.DataFrame({"x": [1, 2, 3, 4], "y": [0, 0, 1, 1]}), "y", **options)

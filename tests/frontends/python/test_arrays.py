@@ -233,9 +233,8 @@ def test_an_array_is_no_model():
         duckreg.wald_test(X, ["x0 = 0"])
 
 
-@pytest.mark.gpu
-def test_a_tensor_on_a_gpu():
-    x, y = torch.tensor(X, device="cuda"), torch.tensor(Y, device="cuda")
+def test_a_tensor_on_a_gpu(gpu):
+    x, y = torch.tensor(X, device=gpu), torch.tensor(Y, device=gpu)
     assert_same(duckreg.lasso(x, y, 0.1), duckreg.lasso(X, Y, 0.1))
 
 
