@@ -11,7 +11,7 @@ import tempfile
 import time
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -169,7 +169,9 @@ def _adelie(penalties, folds=0):
         with tempfile.TemporaryDirectory() as folder:
             for name, values in {"x": x, "y": y, "starts": starts, "penalties": penalties}.items():
                 np.save(Path(folder) / name, values)
-            output = subprocess.check_output([python, HERE / "adelie_groups.py", folder, f"{folds}"])
+            output = subprocess.check_output(
+                [python, HERE / "adelie_groups.py", folder, f"{folds}"]
+            )
             return Timed(float(output), np.load(Path(folder) / "answer.npy"))
 
     return {"adelie": run}

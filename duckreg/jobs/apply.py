@@ -17,7 +17,7 @@ from duckreg.models.hypotheses import JOINT, wald_tests
 from duckreg.models.inputs import model_inputs
 from duckreg.models.linear import LinearScores
 from duckreg.models.predict import Predictor, plan_outputs
-from duckreg.models.stored import StoredModel
+from duckreg.models.stored import StoredModel, open_model
 from duckreg.models.table import key_columns, model_columns
 from duckreg.request.parse import Request
 from duckreg.request.results import RANK
@@ -102,9 +102,7 @@ class ModelRows(Job):
         batches = self._batches
         if not all(batch.schema.equals(batches[0].schema) for batch in batches):
             batches = [concatenate(batches)]
-        return StoredModel(
-            pa.Table.from_batches(batches) if batches else pa.table({}), self.runtime
-        )
+        return open_model(pa.Table.from_batches(batches) if batches else pa.table({}), self.runtime)
 
     def finish(self) -> StoredModel | pl.DataFrame:
         return self.model()

@@ -1,9 +1,10 @@
 """The jobs that compare a stored model with a target: `score` and `importance`."""
 
 import functools
+from abc import abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import polars as pl
@@ -31,6 +32,8 @@ from duckreg.request.parse import Request
 from duckreg.request.results import RANK
 from duckreg.runtime import Runtime
 from duckreg.terms.expressions import columns_of
+
+_LEAST_SHARE = 2**15
 
 
 def _judge(task: Task, columns: Mapping[str, Column], runtime: Runtime) -> Judge:
@@ -62,6 +65,30 @@ class _JudgingJob(Job):
         super().__init__(task, columns, runtime)
         self._judge = _judge(task, columns, runtime)
         self._model = self._judge.scores.model
+        self._siblings: list[_JudgingJob] = []
+
+    def update(self, batch: pa.RecordBatch) -> None:
+        """Threads take a share of a large batch each, since the work is in many short steps."""
+        shares = self.runtime.split(len(batch), max(_LEAST_SHARE, 16 * self._model.shape[1]))
+        if len(shares) == 1:
+            return self._add(batch)
+        self._siblings += [self.sibling() for _ in shares[len(self._siblings) :]]
+        work = list(
+            zip(self._siblings, (batch[start:stop] for start, stop in shares), strict=False)
+        )
+        self.runtime.map(lambda own: own[0]._add(own[1]), work)
+
+    @abstractmethod
+    def _add(self, batch: pa.RecordBatch) -> None: ...
+
+    def _gather(self) -> None:
+        siblings, self._siblings = self._siblings, []
+        self.merge(*(sibling.part() for sibling in siblings))
+
+    def sibling(self) -> Self:
+        job = type(self)(self.task, self.columns, self.runtime.on_one_thread())
+        job.store = self.store
+        return job
 
 
 class Scores(NamedTuple):
@@ -106,7 +133,7 @@ class ScoreJob(_JudgingJob):
         for tally in self._tallies.values():
             tally.grow(cells)
 
-    def update(self, batch: pa.RecordBatch) -> None:
+    def _add(self, batch: pa.RecordBatch) -> None:
         for block in self._judge.blocks(batch):
             rows = self._judge.scores.read(block)
             cells = groups_of(rows)
@@ -118,6 +145,7 @@ class ScoreJob(_JudgingJob):
                 self._tallies[variant].add(cells, actual, scores)
 
     def part(self) -> Scores:
+        self._gather()
         slices = self._slices.values() if self._slices is not None and self._pairs.size else None
         return Scores(self._tallies, slices, self._cells(), self._judge.other_levels)
 
@@ -131,6 +159,7 @@ class ScoreJob(_JudgingJob):
                 self._tallies[variant].merge(tally, cells)
 
     def end_scan(self) -> None:
+        self._gather()
         self._grow()
         if self._slices is not None:
             if not self._pairs.size:
@@ -160,9 +189,6 @@ class ScoreJob(_JudgingJob):
         steps = model.is_path or self.task.request.by_step
         return named_table(naming | model.naming(models[shown], steps, naming.keys()), columns)
 
-    def sibling(self) -> "ScoreJob":
-        return ScoreJob(self.task, self.columns, self.runtime.on_one_thread())
-
 
 def _rises(
     task: Task,
@@ -178,7 +204,7 @@ def _rises(
 
 
 class Contributions(NamedTuple):
-    sums: np.ndarray
+    parts: importance.Parts
     other_levels: list[set[str]]
 
 
@@ -186,22 +212,30 @@ class ImportanceJob(_JudgingJob):
     def __init__(self, task: Task, columns: Mapping[str, Column], runtime: Runtime) -> None:
         super().__init__(task, columns, runtime)
         self._model.require_one_step()
-        self._sums = importance.new_sums(self._model)
-        self.store: RowStore = RowStore(task.resident)
+        self._parts = importance.Parts(self._model)
+        self.store = None if self._model.family is None else RowStore(task.resident)
 
-    def update(self, batch: pa.RecordBatch) -> None:
-        importance.add_parts(self._judge, batch, self._sums)
-        self.store.add(batch)
+    def _add(self, batch: pa.RecordBatch) -> None:
+        self._parts.add(self._judge, batch)
+        if self.store is not None:
+            self.store.add(batch)
 
     def part(self) -> Contributions:
-        return Contributions(self._sums, self._judge.other_levels)
+        self._gather()
+        return Contributions(self._parts, self._judge.other_levels)
 
     def merge(self, *parts: Contributions) -> None:
-        for sums, other_levels in parts:
+        for own, other_levels in parts:
             self._judge.note_levels(other_levels)
-            self._sums += sums
+            self._parts.merge(own)
 
-    def _second_look(self, means: np.ndarray) -> np.ndarray:
+    def end_scan(self) -> None:
+        self._gather()
+
+    def _summed_rises(self) -> np.ndarray:
+        if self.store is None:
+            return self._parts.rises
+        means = self._parts.means
         look, runtime = functools.partial(_rises, self.task, self.columns, means), self.runtime
         held, alone = self.store.in_memory, runtime.on_one_thread()
 
@@ -216,8 +250,8 @@ class ImportanceJob(_JudgingJob):
         return np.sum(parts + (self.elsewhere(look) if self.elsewhere else []), 0)
 
     def finish(self) -> pl.DataFrame:
-        model, rows = self._model, self._sums[:, -1:]
-        rises = ratio(self._second_look(ratio(self._sums[:, :-1], rows)), rows) + 0.0
+        model, rows = self._model, self._parts.rows
+        rises = ratio(self._summed_rises(), rows) + 0.0
         wanted = np.isin(np.arange(model.shape[0]), self._judge.variants).repeat(model.shape[1])
         models = np.flatnonzero(wanted & (model.first_rows >= 0))
         names = importance.feature_names(model)
@@ -235,12 +269,8 @@ class ImportanceJob(_JudgingJob):
         return named_table(model.naming(models.repeat(len(names))), columns)
 
     def close(self) -> None:
-        self.store.close()
-
-    def sibling(self) -> "ImportanceJob":
-        job = ImportanceJob(self.task, self.columns, self.runtime.on_one_thread())
-        job.store = self.store
-        return job
+        if self.store is not None:
+            self.store.close()
 
 
 def _share(rows: int, share: int, count: int) -> tuple[int, int]:

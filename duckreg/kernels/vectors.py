@@ -18,7 +18,7 @@ from duckreg.kernels.accumulate import Cells, Workspace, accumulate
 from duckreg.kernels.arrow import ABSENT, View, set_view
 from duckreg.kernels.block import Rows
 from duckreg.kernels.jit import ZERO, Pointer, callback, kernel, routine
-from duckreg.kernels.rowwise import add_numbers
+from duckreg.kernels.scores import add_numbers
 from duckreg.kernels.simd import pointer, typed
 
 IMPORTS: list[str] = []

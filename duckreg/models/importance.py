@@ -1,6 +1,7 @@
 """`importance`: how much the loss rises when a feature's part of the score is its mean.
 
-The first look at the rows finds those means, and the second the losses.
+For least squares the rise is a centred sum of products, which one look at the rows finds. Other
+losses take a second look, once the means are known.
 """
 
 from collections.abc import Iterator
@@ -10,6 +11,7 @@ import pyarrow as pa
 
 from duckreg.fits.families import Family
 from duckreg.limits import require_memory
+from duckreg.models.cells import ByCell
 from duckreg.models.judging import Judge, Judged, groups_of
 from duckreg.models.stored import StoredModel
 
@@ -19,17 +21,52 @@ def feature_names(model: StoredModel) -> list[str]:
     return [*model.features, *(category.feature for category in model.categories)]
 
 
-def new_sums(model: StoredModel) -> np.ndarray:
-    """[V, features + 1, K]. The last counts rows."""
-    (variants, groups), features = model.shape, len(feature_names(model))
-    what = f"The importance of {features:,} features in {variants * groups:,} models"
-    require_memory(200 * variants * groups * features, what, "Take fewer groups at a time.")
-    return np.zeros((variants, features + 1, groups))
+class Parts:
+    """What the first look finds, by variant, feature and group."""
+
+    def __init__(self, model: StoredModel) -> None:
+        (variants, groups), features = model.shape, len(feature_names(model))
+        what = f"The importance of {features:,} features in {variants * groups:,} models"
+        require_memory(200 * variants * groups * features, what, "Take fewer groups at a time.")
+        self.rows, self._mean_errors = np.zeros((2, variants, 1, groups))
+        # With d for a part less its mean, and e for the error, a rise is the sum of d (d + 2 e).
+        self.means, self.rises = np.zeros((2, variants, features, groups))
+
+    def add(self, judge: Judge, batch: pa.RecordBatch) -> None:
+        for (variant, actual, scores), by_group, parts in _scored(judge, batch):
+            rows, errors = by_group.rows, actual - scores
+            divisors = np.maximum(rows, 1)
+            mean_errors = by_group.sums(errors) / divisors
+            errors -= by_group.spread(mean_errors)
+            means, rises = np.empty((2, *self.means.shape[1:]))
+            for feature, part in enumerate(parts):
+                means[feature] = by_group.sums(part) / divisors
+                part -= by_group.spread(means[feature])
+                rises[feature] = by_group.products(part, part) + 2 * by_group.products(part, errors)
+            self._pool(variant, rows, mean_errors, means, rises)
+
+    def merge(self, other: "Parts") -> None:
+        self._pool(slice(None), other.rows, other._mean_errors, other.means, other.rises)
+
+    def _pool(
+        self,
+        variants: int | slice,
+        rows: np.ndarray,
+        mean_errors: np.ndarray,
+        means: np.ndarray,
+        rises: np.ndarray,
+    ) -> None:
+        share = rows / np.maximum(self.rows[variants] + rows, 1)
+        move, error_move = means - self.means[variants], mean_errors - self._mean_errors[variants]
+        self.rises[variants] += rises + self.rows[variants] * share * move * (move + 2 * error_move)
+        self.means[variants] += share * move
+        self._mean_errors[variants] += share * error_move
+        self.rows[variants] += rows
 
 
 def _scored(
     judge: Judge, batch: pa.RecordBatch
-) -> Iterator[tuple[Judged, np.ndarray, Iterator[np.ndarray]]]:
+) -> Iterator[tuple[Judged, ByCell, Iterator[np.ndarray]]]:
     """The rows that have both a target and a prediction, their groups, and the scores' parts."""
     for block in judge.blocks(batch):
         rows = judge.scores.read(block)
@@ -37,35 +74,21 @@ def _scored(
             known = ~(np.isnan(actual) | np.isnan(scores))
             kept = slice(None) if known.all() else known
             parts = (part[kept] for part in judge.scores.parts(rows, variant))
-            yield Judged(variant, actual[kept], scores[kept]), groups_of(rows)[kept], parts
-
-
-def _add(sums: np.ndarray, groups: np.ndarray, values: np.ndarray) -> None:
-    sums += values.sum() if len(sums) == 1 else np.bincount(groups, values, len(sums))
-
-
-def add_parts(judge: Judge, batch: pa.RecordBatch, sums: np.ndarray) -> None:
-    for judged, groups, parts in _scored(judge, batch):
-        own = sums[judged.variant]
-        own[-1] += np.bincount(groups, minlength=own.shape[1])
-        for feature, part in enumerate(parts):
-            _add(own[feature], groups, part)
+            by_group = ByCell(groups_of(rows)[kept], judge.scores.model.shape[1])
+            yield Judged(variant, actual[kept], scores[kept]), by_group, parts
 
 
 def add_rises(judge: Judge, batch: pa.RecordBatch, means: np.ndarray, sums: np.ndarray) -> None:
+    """The second look."""
     family = judge.scores.model.family
-    for (variant, actual, scores), groups, parts in _scored(judge, batch):
-        losses = None if family is None else _losses(family, actual, scores)
-        twice_errors = 2 * (actual - scores)
+    assert family is not None
+    for (variant, actual, scores), by_group, parts in _scored(judge, batch):
+        losses = _losses(family, actual, scores)
         for feature, part in enumerate(parts):
-            mean = means[variant, feature]
-            removed = part - (mean if len(mean) == 1 else mean[groups])
-            if family is None:
-                rises = removed * (twice_errors + removed)
-            else:
-                with np.errstate(invalid="ignore"):  # both losses may be infinite
-                    rises = _losses(family, actual, scores - removed) - losses
-            _add(sums[variant, feature], groups, rises)
+            removed = part - by_group.spread(means[variant, feature])
+            with np.errstate(invalid="ignore"):  # both losses may be infinite
+                rises = _losses(family, actual, scores - removed) - losses
+            sums[variant, feature] += by_group.sums(rises)
 
 
 def _losses(family: Family, actual: np.ndarray, scores: np.ndarray) -> np.ndarray:

@@ -1,5 +1,6 @@
 """A stored model's linear score on batches of rows, and the parts that it is the sum of."""
 
+import functools
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -21,7 +22,7 @@ _DENSE, _BLOCK_VALUES = 8, 2**22
 
 
 class Sum(NamedTuple):
-    """An intercept plus slope times number, in the form that `rowwise.add_numbers` takes."""
+    """An intercept plus slope times number, in the form that `scores.add_numbers` takes."""
 
     intercept: float
     names: list[str]
@@ -163,10 +164,18 @@ class LinearScores:
         ):
             yield filled(values, self.model.fills[variant, rows.group, j])
 
+    @functools.cached_property
+    def _each(self) -> list[Numbers]:
+        return [Numbers([name], {name: self._columns[name]}) for name in self._names]
+
     def parts(self, rows: Rows, variant: int) -> Iterator[np.ndarray]:
         """What each feature adds to the score: the numbers, then the categories."""
-        for j, values in enumerate(self.numbers(rows, variant)):
-            yield self.model.slopes[variant, rows.group, j] * values
+        model, zeros = self.model, np.zeros(len(rows.batch))
+        for j, name in enumerate(self._names[: len(model.features)]):
+            by = Slopes(
+                *(own[variant, :, [j]].T for own in (model.slopes, model.fills)), rows.groups
+            )
+            yield add_numbers(self._each[j], rows.batch.select([name]), by, zeros, self._runtime)
         yield from self._category_parts(rows, variant)
 
     def scores(self, rows: Rows, variants: Sequence[int]) -> Iterator[np.ndarray]:

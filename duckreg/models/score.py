@@ -10,6 +10,7 @@ from scipy import special
 from duckreg.fits.families import FAMILIES, Family
 from duckreg.fits.tables import ratio
 from duckreg.limits import require_memory
+from duckreg.models.cells import ByCell
 
 # What is summed. The target is summed about one of its own values, so a constant has no spread.
 _ROWS, _TOTAL, _SQUARES, _SQUARED_ERRORS, _ABSOLUTE_ERRORS, _DEVIANCE, _NULL = range(7)
@@ -42,23 +43,23 @@ class Tally:
             self._sums = np.pad(self._sums, ((0, 0), (0, more)))
 
     def add(self, cells: np.ndarray, actual: np.ndarray, scores: np.ndarray) -> None:
-        family, scored = self._family, ~(np.isnan(actual) | np.isnan(scores))
-        if not scored.all():
-            cells, actual, scores = cells[scored], actual[scored], scores[scored]
+        family = self._family
+        if (gaps := np.isnan(actual) | np.isnan(scores)).any():
+            cells, actual, scores = cells[~gaps], actual[~gaps], scores[~gaps]
+        by_cell, added = ByCell(cells, len(self._shift)), np.zeros_like(self._sums)
+        if (np.isnan(self._shift) & (by_cell.rows > 0)).any():
+            self._shift = np.where(np.isnan(self._shift), by_cell.any(actual), self._shift)
+        moved = actual - by_cell.spread(self._shift)
         errors = actual - (scores if family is None else family.mean(scores))
-        unset = np.isnan(self._shift[cells])
-        self._shift[cells[unset]] = actual[unset]
-        moved = actual - self._shift[cells]
-        with np.errstate(over="ignore"):
-            summed = [None, moved, moved**2, errors**2, np.abs(errors)]
+        added[_ROWS], added[_TOTAL] = by_cell.rows, by_cell.sums(moved)
+        added[_SQUARES] = by_cell.products(moved, moved)
+        added[_SQUARED_ERRORS] = by_cell.products(errors, errors)
+        added[_ABSOLUTE_ERRORS] = by_cell.sums(np.abs(errors, out=errors))
         if family is not None:
-            summed.append(family.deviance(actual, scores))
-        added = np.zeros_like(self._sums)
-        for sums, values in zip(added, summed, strict=False):
-            sums += np.bincount(cells, values, len(sums))
+            added[_DEVIANCE] = by_cell.sums(family.deviance(actual, scores))
         if family is not None and family.name == "poisson":
-            about_means = _poisson_deviance(actual, _means(added, self._shift)[cells])
-            added[_NULL] = np.bincount(cells, about_means, len(self._shift))
+            about_means = _poisson_deviance(actual, by_cell.spread(_means(added, self._shift)))
+            added[_NULL] = by_cell.sums(about_means)
         self._sums = self._pooled(self._sums, added, self._shift)
         if family is not None and family.name == "binomial":
             self._keep(Ranked(cells.astype(np.int32), scores, actual == 1))

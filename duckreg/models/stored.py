@@ -17,6 +17,7 @@ from duckreg.errors import DuckregError, listing, repeated, suggestion
 from duckreg.fits.families import FAMILIES, Family
 from duckreg.limits import require_memory
 from duckreg.models.table import ModelTable, open_table, the_one, too_new
+from duckreg.progress import Progress
 from duckreg.quoting import fold_case
 from duckreg.request import results
 from duckreg.request.results import PLACE
@@ -28,6 +29,8 @@ from duckreg.threads import require_polars_threads
 
 # The distinct levels or keys of a column, without NULL.
 Labels = list[str]
+
+_SMALL_BYTES = 2**18
 
 
 @dataclass
@@ -58,9 +61,8 @@ class StoredModel:
     """
 
     def __init__(self, table: pa.Table, runtime: Runtime) -> None:
-        require_polars_threads()
         self.table = stored = open_table(table)
-        rows = self._read_models(stored, stored.terms(), runtime)
+        rows = self._open_models(stored, stored.terms(), runtime)
         self.family = _read_family(stored)
         offset = stored.constant("offset") if stored.is_defined else None
         self.offset = None if offset is None else parse_arithmetic(offset)
@@ -81,7 +83,7 @@ class StoredModel:
         for definition in self._definitions.values():
             self.time_units |= definition.units
 
-    def _read_models(
+    def _open_models(
         self, stored: ModelTable, rows: pl.DataFrame, runtime: Runtime
     ) -> pl.DataFrame:
         """Find each row's group and variant."""
@@ -317,6 +319,22 @@ class StoredModel:
         first, self._slots = self._slots, self._slots + count + 2
         self._row_slot[rows["row"].to_numpy()] = first + place[-1]
         return Category(rows["feature"][0], tuple(levels), cells, number, effects, fills, first)
+
+
+def open_model(table: pa.Table, runtime: Runtime) -> StoredModel:
+    """A service applies the same small model again and again, so that is read once."""
+    require_polars_threads()
+    if table.get_total_buffer_size() > _SMALL_BYTES or not table.num_rows:
+        return StoredModel(table, runtime)
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, table.schema) as writer:
+        writer.write_table(table)
+    return _recalled(sink.getvalue().to_pybytes())
+
+
+@functools.lru_cache(16)
+def _recalled(stream: bytes) -> StoredModel:
+    return StoredModel(pa.ipc.open_stream(stream).read_all(), Runtime.start("cpu", 1, Progress()))
 
 
 def _chosen(rows: pl.DataFrame, wanted: pl.Series) -> pl.DataFrame:

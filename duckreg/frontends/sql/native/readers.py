@@ -189,7 +189,7 @@ class SumPredictor:
             divisors=model.numbers.divisors,
             slopes=model.slopes,
             fills=model.fills,
-            space=np.empty(VECTOR),
+            space=np.empty(4 * VECTOR),
             rows_between_visits=_VALUES_BETWEEN_VISITS // len(sources),
         )
 
