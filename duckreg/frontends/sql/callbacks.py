@@ -39,7 +39,7 @@ def open_call(order_text: str, schema: str) -> int:
     def start() -> "Call":
         from duckreg.frontends.sql import calls
 
-        return calls.start_call(order, read_schema(schema))
+        return calls.start_call(order, schema)
 
     if not order.folds_constants and order.serial in query.opened:
         return query.opened[order.serial]

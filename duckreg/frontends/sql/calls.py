@@ -1,5 +1,6 @@
 """One running call of a table function: its job, and its result in the form that a plan unpacks."""
 
+import functools
 import time
 from collections.abc import Sequence
 from concurrent import futures
@@ -16,9 +17,10 @@ from duckreg.columns.types import Column, from_duckdb
 from duckreg.columns.values import group_order
 from duckreg.errors import DuckregError
 from duckreg.frontends.sql.feeding import Feeding
-from duckreg.frontends.sql.orders import Order
+from duckreg.frontends.sql.orders import Order, read_request
 from duckreg.frontends.sql.plans import WHOLE_TYPES, key_field
 from duckreg.frontends.sql.running import REPEATED
+from duckreg.frontends.sql.schema import read_schema
 from duckreg.frontends.sql.signatures import ESTIMATES, PLACE
 from duckreg.jobs.apply import ModelRows, WaldTestJob
 from duckreg.models.stored import StoredModel
@@ -165,18 +167,21 @@ def _fed_keys(names: Sequence[str], schema: dict[str, str]) -> dict[str, str]:
     return keys
 
 
-def start_fit(order: Order, schema: dict[str, str]) -> Call:
-    task = jobs.prepare(order.request(), _names(schema))
-    options = task.request.options
-    keys = _fed_keys(options.by, schema)
-    request = replace(task.request, options=replace(options, by=tuple(keys)))
-    rolls = request.function.has_windows
-    reads = [*needed_columns(request), *[PLACE] * rolls]
-    task = replace(task, request=request, reads=reads, keys=[PLACE])
-    job = jobs.start(
-        task, _columns(schema | keys | {PLACE: "BIGINT"}, reads), _runtime(order, request)
-    )
-    return (RollingCall if rolls else FitCall)(job, order)
+@functools.lru_cache(32)
+def _fit_task(name: str, options: str, row_type: str) -> tuple[jobs.Task, dict[str, Column]]:
+    schema = read_schema(row_type)
+    task = jobs.prepare(read_request(name, options), _names(schema))
+    keys = _fed_keys(task.request.options.by, schema)
+    request = replace(task.request, options=replace(task.request.options, by=tuple(keys)))
+    reads = [*needed_columns(request), *[PLACE] * request.function.has_windows]
+    columns = _columns(schema | keys | {PLACE: "BIGINT"}, reads)
+    return replace(task, request=request, reads=reads, keys=[PLACE]), columns
+
+
+def start_fit(order: Order, row_type: str) -> Call:
+    task, columns = _fit_task(order.name, order.options, row_type)
+    job = jobs.start(task, columns, _runtime(order, task.request))
+    return (RollingCall if task.request.function.has_windows else FitCall)(job, order)
 
 
 def _require_planned_columns(request: Request, model: StoredModel) -> None:
@@ -212,11 +217,12 @@ class ModelCall(Call):
         return ScoreCall(jobs.start(task, columns, _runtime(self.order, task.request)), self.order)
 
 
-def start_call(order: Order, schema: dict[str, str]) -> Call:
-    """`schema` is that of the model, if the function takes one."""
+def start_call(order: Order, row_type: str) -> Call:
+    """`row_type` is that of the model, if the function takes one."""
     applies = "model" in order.arguments
     if not applies and not FUNCTIONS[order.name].reads_a_model:
-        return start_fit(order, schema)
+        return start_fit(order, row_type)
+    schema = read_schema(row_type)
     request, kind = order.request(), ModelRows if applies else WaldTestJob
     task = kind.prepare(request, _names(schema), None)
     job = kind(task, _columns(schema, task.reads), _runtime(order, request))

@@ -1,15 +1,15 @@
 """What a macro tells the planner, and what a plan then tells the function that opens its call."""
 
+import functools
 import itertools
 import json
 from typing import Any, NamedTuple
 
 from duckreg.errors import DuckregError
 from duckreg.frontends.sql import interrupts
-from duckreg.request.functions import FUNCTIONS
+from duckreg.request.functions import FUNCTIONS, Function
 from duckreg.request.parse import SLIPS, Request, parse
 
-# What a macro adds to its arguments, beside the connection's number.
 SETTINGS = {
     "query": "current_query_id()",
     "threads": "current_setting('threads')",
@@ -32,14 +32,35 @@ class Order(NamedTuple):
     folds_constants: bool
     listens: bool  # for Ctrl-C
 
+    @property
+    def options(self) -> str:
+        """As JSON."""
+        return json.dumps({name: own for name, own in self.arguments.items() if name != "source"})
+
     def request(self) -> Request:
-        given = {name: value for name, value in self.arguments.items() if name != "source"}
-        try:
-            return parse(FUNCTIONS[self.name], given)
-        except DuckregError as error:
-            if "but got False" in str(error):  # which is what `weights = 'w'` comes to
-                error.args = (f"{error} Name an option with :=, not with =.",)
-            raise
+        return read_request(self.name, self.options)
+
+
+@functools.lru_cache(32)
+def read_request(name: str, options: str) -> Request:
+    """DuckDB may bind a call several times, and a loop makes the same call again."""
+    try:
+        return parse(FUNCTIONS[name], json.loads(options))
+    except DuckregError as error:
+        if "but got False" in str(error):  # which is what `weights = 'w'` comes to
+            error.args = (f"{error} Name an option with :=, not with =.",)
+        raise
+
+
+def slips_of(function: Function) -> list[str]:
+    """A macro cannot name an option that it lacks, so it takes likely slips and we refuse them."""
+    return [slip for slip, meant in SLIPS.items() if meant in function.optional]
+
+
+@functools.cache
+def parameters_of(name: str) -> tuple[str, ...]:
+    """A macro passes these in a JSON array, then `SETTINGS` and its connection's number."""
+    return ("source", *FUNCTIONS[name].parameters, *slips_of(FUNCTIONS[name]))
 
 
 def instead(slip: str) -> str:
@@ -48,9 +69,10 @@ def instead(slip: str) -> str:
 
 
 def read_order(name: str, text: str) -> Order:
+    keys = (*parameters_of(name), *SETTINGS, "connection")
     given = {
         key: value
-        for key, value in json.loads(text).items()
+        for key, value in zip(keys, json.loads(text), strict=True)
         if value is not None and (key not in SLIPS or value != instead(key))
     }
     optimizer, disabled = given.pop("optimizer"), given.pop("disabled")

@@ -8,11 +8,10 @@ from typing import TYPE_CHECKING
 from duckreg.frontends.sql import python_route, running
 from duckreg.frontends.sql.aggregates import AGGREGATES, stand_in
 from duckreg.frontends.sql.norms import NORMS
-from duckreg.frontends.sql.orders import SETTINGS, instead
+from duckreg.frontends.sql.orders import SETTINGS, instead, parameters_of, slips_of
 from duckreg.frontends.sql.signatures import PREFIX
 from duckreg.quoting import identifier
 from duckreg.request.functions import FUNCTIONS, Function
-from duckreg.request.parse import SLIPS
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
@@ -28,16 +27,12 @@ def _macro(function: Function, connection: int) -> str:
         *map(identifier, required),
         *(f"{identifier(name)} := NULL" for name in function.optional),
     ]
-    # A macro cannot name an option that it lacks, so it takes the likely slips and we refuse them.
-    slips = [slip for slip, meant in SLIPS.items() if meant in function.optional]
-    parameters += (f"{identifier(slip)} := '{instead(slip)}'" for slip in slips)
+    parameters += (f"{identifier(slip)} := '{instead(slip)}'" for slip in slips_of(function))
     # As JSON any option passes through one function, and an INTERVAL keeps its months.
-    values = {name: identifier(name) for name in (*required, *function.optional, *slips)}
-    values |= SETTINGS | {"connection": str(connection)}
-    arguments = ", ".join(f"'{name}': {value}" for name, value in values.items())
+    values = (*map(identifier, parameters_of(function.name)), *SETTINGS.values(), str(connection))
     return (
         f"CREATE OR REPLACE TEMP MACRO {function.sql_name}({', '.join(parameters)}) AS TABLE "
-        f"FROM query({PREFIX}plan('{function.name}', to_json({{{arguments}}})))"
+        f"FROM query({PREFIX}plan('{function.name}', json_array({', '.join(values)})))"
     )
 
 

@@ -46,18 +46,19 @@ def address(function: Any) -> int:
 
 
 class _Functions:
-    """`duckdb.name(…)` calls `duckdb_name`. Pointers may be words, bytes or `byref`."""
+    """`duckdb.name(…)` calls `duckdb_name`. Pointers may be integers, bytes or `byref`."""
 
     def __getattr__(self, name: str) -> Any:
         function = getattr(_library(), f"duckdb_{name}")
         function.restype = _NARROW_RESULTS.get(name, Word)
 
-        def call(*arguments: Any) -> int:
-            return function(*[Word(a) if isinstance(a, int) else a for a in arguments])
+        def first_call(*arguments: Any) -> int:
+            function.argtypes = [ctypes.c_void_p] * len(arguments)
+            setattr(self, name, function)
+            return function(*arguments)
 
-        call.address = address(function)  # type: ignore[attr-defined]
-        setattr(self, name, call)
-        return call
+        function.address = first_call.address = address(function)  # type: ignore[attr-defined]
+        return first_call
 
 
 duckdb = _Functions()

@@ -28,12 +28,12 @@ def converter() -> Converter:
     config, database, connection, options = Word(), Word(), Word(), Word()
     duckdb.create_config(ctypes.byref(config))
     for setting in (b"threads", b"async_threads"):
-        duckdb.set_config(config, setting, b"1" if setting == b"threads" else b"0")
+        duckdb.set_config(config.value, setting, b"1" if setting == b"threads" else b"0")
     with owned("config", config.value):
-        failed = duckdb.open_ext(0, ctypes.byref(database), config, 0)
-    if failed or duckdb.connect(database, ctypes.byref(connection)):
+        failed = duckdb.open_ext(0, ctypes.byref(database), config.value, 0)
+    if failed or duckdb.connect(database.value, ctypes.byref(connection)):
         raise DuckregError("DuckDB could not open the in-memory database that converts to Arrow.")
-    duckdb.connection_get_arrow_options(connection, ctypes.byref(options))
+    duckdb.connection_get_arrow_options(connection.value, ctypes.byref(options))
     return Converter(connection.value, options.value)
 
 
@@ -85,7 +85,8 @@ def write(values: pa.Array, out: int, offset: int = 0) -> None:
     try:
         in_order = np.arange(count, dtype=np.uint32)
         ctypes.memmove(duckdb.selection_vector_get_data_ptr(rows), in_order.ctypes.data, 4 * count)
-        duckdb.vector_copy_sel(duckdb.data_chunk_get_vector(chunk, 0), out, rows, count, 0, offset)
+        vector = duckdb.data_chunk_get_vector(chunk.value, 0)
+        duckdb.vector_copy_sel(vector, out, rows, count, 0, offset)
     finally:
         duckdb.destroy_selection_vector(rows)
         destroy("data_chunk", chunk.value)
