@@ -13,7 +13,7 @@ _TOGETHER = 4
 
 
 @routine
-def _filled(value: float, fill: float) -> float:
+def filled(value: float, fill: float) -> float:
     return fill if math.isnan(value) else value
 
 
@@ -30,11 +30,29 @@ def _add_four(columns: Pointer, count: int, slopes: Pointer, fills: Pointer, sum
         infinite += first | (abs(row[2]) == np.inf) | (abs(row[3]) == np.inf)
         sums[i] = (
             sums[i]
-            + slope[0] * _filled(row[0], fill[0])
-            + slope[1] * _filled(row[1], fill[1])
-            + slope[2] * _filled(row[2], fill[2])
-            + slope[3] * _filled(row[3], fill[3])
+            + slope[0] * filled(row[0], fill[0])
+            + slope[1] * filled(row[1], fill[1])
+            + slope[2] * filled(row[2], fill[2])
+            + slope[3] * filled(row[3], fill[3])
         )
+    return infinite
+
+
+@routine
+def _add_four_by_group(
+    columns: Pointer, count: int, groups: Pointer, by: tuple[Pointer, Pointer, int], sums: Pointer
+) -> int:
+    """`by` has the first group's slopes and fills, and the distance to the next group's."""
+    (slopes, fills, stride), infinite = by, 0
+    for i in range(count):
+        first, total = groups[i] * stride, sums[i]
+        for k in range(_TOGETHER):
+            value = typed(columns[k], np.float64)[i]
+            if not abs(value) < np.inf:
+                infinite += not math.isnan(value)
+                value = fills[first + k]
+            total += slopes[first + k] * value
+        sums[i] = total
     return infinite
 
 
@@ -66,23 +84,25 @@ def add_numbers(
                     for i in range(count if divisors[j + k] != 1 else 0):
                         column[i] /= divisors[j + k]
                 found[k] = address_of(column)
-            together = width == _TOGETHER and len(groups) == 0
-            if together and not _add_four(
-                found, count, at(pointer(slopes), j), at(pointer(fills), j), sums
-            ):
+            by = at(pointer(slopes), j), at(pointer(fills), j), slopes.shape[1]
+            if width == _TOGETHER and len(groups):
+                if not _add_four_by_group(found, count, at(pointer(groups), first), by, sums):
+                    continue
+            elif width == _TOGETHER and not _add_four(found, count, by[0], by[1], sums):
                 continue
+            # The last few columns, or four of which one is infinite.
             for k in range(j, j + width):
                 column, infinite = typed(found[k - j], np.float64), 0
                 if len(groups):
                     for i in range(count):
                         group = groups[first + i]
                         infinite += abs(column[i]) == np.inf
-                        sums[i] += slopes[group, k] * _filled(column[i], fills[group, k])
+                        sums[i] += slopes[group, k] * filled(column[i], fills[group, k])
                 else:
                     slope, fill = slopes[0, k], fills[0, k]
                     for i in range(count):
                         infinite += abs(column[i]) == np.inf
-                        sums[i] += slope * _filled(column[i], fill)
+                        sums[i] += slope * filled(column[i], fill)
                 if infinite:
                     return k
     return -1

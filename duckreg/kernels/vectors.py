@@ -18,7 +18,6 @@ from duckreg.kernels.accumulate import Cells, Workspace, accumulate
 from duckreg.kernels.arrow import ABSENT, View, set_view
 from duckreg.kernels.block import Rows
 from duckreg.kernels.jit import ZERO, Pointer, callback, kernel, routine
-from duckreg.kernels.scores import add_numbers
 from duckreg.kernels.simd import pointer, typed
 
 IMPORTS: list[str] = []
@@ -40,7 +39,7 @@ vector_of = imported("data_chunk_get_vector", 2)
 _set_size = imported("data_chunk_set_size", 2)
 _reset = imported("data_chunk_reset", 1)
 _to_arrow = imported("data_chunk_to_arrow", 3)
-_field_of = imported("struct_vector_get_child", 2)
+field_of = imported("struct_vector_get_child", 2)
 data_of = imported("vector_get_data", 1)
 validity_of = imported("vector_get_validity", 1)
 _make_nullable = imported("vector_ensure_validity_writable", 1)
@@ -48,30 +47,32 @@ _refer_to = imported("vector_reference_vector", 2)
 copy_bytes = types.ExternalFunction("memcpy", types.int64(types.int64, types.int64, types.int64))
 
 
-def _record(numbers: str, arrays: str = "") -> np.dtype:
+def record(numbers: str, arrays: str = "") -> np.dtype:
     """An array is three words: its address, and the lengths of its first and last axes."""
     fields: list[Any] = [(name, np.int64) for name in numbers.split()]
     return np.dtype(fields + [(name, np.int64, 3) for name in arrays.split()])
 
 
 # `sources` has each column's position in the struct and its storage.
-SUMMING = _record(
+SUMMING = record(
     "rows rows_between_visits imputed",
     "sources views space faults starts high low shift counts gaps tiles check",
 )
-PREDICTING = _record(
-    "rows rows_between_visits infinite", "sources views intercept divisors slopes fills space"
-)
-COPYING = _record("rows least_rows chunk options error array_count", "copied converted arrays")
-COPIED = _record("position size validity data has_nulls")
+COPYING = record("rows least_rows chunk options error array_count", "copied converted arrays")
+COPIED = record("position size validity data has_nulls")
 
 
 class State:
     """A record for a kernel, which keeps the arrays that it points to alive."""
 
     def __init__(self, kind: np.dtype, **fields: int | np.ndarray) -> None:
-        self._fields, self._record = fields, np.zeros((), kind)
+        self._fields: dict[str, int | np.ndarray] = {}
+        self._record = np.zeros((), kind)
         self.address: int = self._record.ctypes.data
+        self.set(**fields)
+
+    def set(self, **fields: int | np.ndarray) -> None:
+        self._fields |= fields
         for name, value in fields.items():
             if isinstance(value, np.ndarray):
                 assert value.flags.c_contiguous
@@ -102,50 +103,50 @@ def record_at(_: Any, address: Any, kind: Any) -> Any:
 
 
 @routine
-def _vector(field: np.ndarray, scalar: Any) -> np.ndarray:
+def vector(field: np.ndarray, scalar: Any) -> np.ndarray:
     return carray(typed(field[0], scalar), (field[1],))
 
 
 @routine
-def _matrix(field: np.ndarray, scalar: Any) -> np.ndarray:
+def matrix(field: np.ndarray, scalar: Any) -> np.ndarray:
     return carray(typed(field[0], scalar), (field[1], field[2]))
 
 
 @routine
-def _view_columns(chunk: int, state: Any) -> np.ndarray:
+def view_columns(chunk: int, state: Any) -> np.ndarray:
     """A flat vector has the layout of an Arrow column, so the row kernels read it where it lies."""
-    sources, views = _matrix(state.sources, np.int64), _matrix(state.views, np.int64)
+    sources, views = matrix(state.sources, np.int64), matrix(state.views, np.int64)
     row = vector_of(chunk, 1)
     for j in range(len(sources)):
         position, storage = sources[j, 0], sources[j, 1]
         if storage != ABSENT:
-            column = _field_of(row, position)
+            column = field_of(row, position)
             set_view(pointer(views), j, View(storage, data_of(column), validity_of(column), 0))
     return views
 
 
 def sum_rows(address: int, chunk: int, out: int) -> int:
     state = record_at(address, SUMMING)
-    starts, nowhere = _vector(state.starts, np.int64), typed(address, np.int32)
+    starts, nowhere = vector(state.starts, np.int64), typed(address, np.int32)
     starts[1] = size_of(chunk)
     rows = Rows(
-        columns=_view_columns(chunk, state),
+        columns=view_columns(chunk, state),
         codes=carray(nowhere, (0, 0)),
         scales=carray(typed(nowhere, np.float64), (0, 0)),
         skip=carray(typed(nowhere, np.bool_), (0,)),
         order=carray(nowhere, (0,)),
         imputed=state.imputed,
-        space=_vector(state.space, np.float64),
+        space=vector(state.space, np.float64),
     )
     cells = Cells(
-        _matrix(state.high, np.float64),
-        _matrix(state.low, np.float64),
-        _matrix(state.shift, np.float64),
-        _matrix(state.counts, np.float64),
-        _matrix(state.gaps, np.float64),
+        matrix(state.high, np.float64),
+        matrix(state.low, np.float64),
+        matrix(state.shift, np.float64),
+        matrix(state.counts, np.float64),
+        matrix(state.gaps, np.float64),
     )
-    work = Workspace(_vector(state.tiles, np.float64), _vector(state.check, np.float64))
-    accumulate(rows, starts, ZERO, cells, _matrix(state.faults, np.int64), work)
+    work = Workspace(vector(state.tiles, np.float64), vector(state.check, np.float64))
+    accumulate(rows, starts, ZERO, cells, matrix(state.faults, np.int64), work)
     state.rows += starts[1]
     return state.rows >= state.rows_between_visits
 
@@ -167,14 +168,14 @@ def copy_rows(address: int, chunk: int, out: int) -> int:
     row, count = vector_of(chunk, 1), size_of(chunk)
     for j in range(state.copied[1]):
         column = record_at(state.copied[0] + j * _COPIED_BYTES, COPIED)
-        vector = _field_of(row, column.position)
-        copy_bytes(column.data + state.rows * column.size, data_of(vector), count * column.size)
-        if validity_of(vector):
-            _copy_validity(typed(validity_of(vector), np.int64), count, column, state.rows)
-    positions, arrays = _vector(state.converted, np.int64), _matrix(state.arrays, np.int64)
+        source = field_of(row, column.position)
+        copy_bytes(column.data + state.rows * column.size, data_of(source), count * column.size)
+        if validity_of(source):
+            _copy_validity(typed(validity_of(source), np.int64), count, column, state.rows)
+    positions, arrays = vector(state.converted, np.int64), matrix(state.arrays, np.int64)
     if len(positions):
         for j in range(len(positions)):
-            _refer_to(vector_of(state.chunk, j), _field_of(row, positions[j]))
+            _refer_to(vector_of(state.chunk, j), field_of(row, positions[j]))
         _set_size(state.chunk, count)
         array = state.arrays[0] + state.array_count * arrays.strides[0]
         state.error = _to_arrow(state.options, state.chunk, array)
@@ -197,23 +198,3 @@ def nan_to_null(out: int, count: int) -> None:
         validity = typed(validity_of(out), np.int64)
         for i in range(count):
             validity[i >> 6] &= ~(np.int64(math.isnan(values[i])) << (i & 63))
-
-
-def predict_rows(address: int, chunk: int, out: int) -> int:
-    state, count = record_at(address, PREDICTING), size_of(chunk)
-    predictions = carray(typed(data_of(out), np.float64), (count,))
-    predictions[:] = _vector(state.intercept, np.float64)[0]
-    state.infinite = 1 + add_numbers(
-        _view_columns(chunk, state),
-        ZERO,
-        count,
-        _vector(state.divisors, np.float64),
-        carray(typed(address, np.int32), (0,)),
-        _matrix(state.slopes, np.float64),
-        _matrix(state.fills, np.float64),
-        _vector(state.space, np.float64),
-        predictions,
-    )
-    nan_to_null(out, count)
-    state.rows += count
-    return state.infinite or state.rows >= state.rows_between_visits

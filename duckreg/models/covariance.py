@@ -1,5 +1,7 @@
 """What a fit with `covariance` stores, and the intervals that follow from it."""
 
+import weakref
+
 import numpy as np
 from scipy import special
 
@@ -15,13 +17,8 @@ _BLOCK_VALUES = 2**16
 class Covariance:
     """The variance of a combination of terms sums the squares of its `roots`, with `signs`."""
 
-    def __init__(self, model: StoredModel, purpose: str) -> None:
+    def __init__(self, model: StoredModel) -> None:
         table = model.table
-        if not table.has(*results.STORED_COVARIANCE):
-            raise DuckregError(
-                f"{purpose} needs the covariance of the estimates, which this model lacks. Use an "
-                "unpenalised fit with covariance := true (in Python, covariance=True)."
-            )
         roots = table.roots()
         self.estimates = table.typed("estimate").to_numpy()
         roots[np.isnan(self.estimates)] = 0.0  # an aliased term is fixed at 0
@@ -34,6 +31,20 @@ class Covariance:
         self.signs = np.where(np.arange(roots.shape[1]) < negatives[..., None], -1.0, 1.0)
         self.sigma = sigma
         self.freedom = freedom if model.family is None else np.full(model.shape, np.inf)
+
+
+_read: "weakref.WeakKeyDictionary[StoredModel, Covariance]" = weakref.WeakKeyDictionary()
+
+
+def covariance_of(model: StoredModel, purpose: str) -> Covariance:
+    if not model.table.has(*results.STORED_COVARIANCE):
+        raise DuckregError(
+            f"{purpose} needs the covariance of the estimates, which this model lacks. Use an "
+            "unpenalised fit with covariance := true (in Python, covariance=True)."
+        )
+    if model not in _read:
+        _read[model] = Covariance(model)
+    return _read[model]
 
 
 class Intervals:
@@ -50,7 +61,7 @@ class Intervals:
                 f"interval 'prediction' is for least squares. A {model.family.name} model has "
                 "'confidence' intervals for its mean."
             )
-        covariance = Covariance(model, "interval")
+        covariance = covariance_of(model, "interval")
         self._roots, self._rows = covariance.roots, model.slot_rows()
         self._signs = covariance.signs
         self._noise = covariance.sigma**2 if kind == "prediction" else np.zeros(model.shape)

@@ -5,12 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 import polars as pl
+import pyarrow as pa
+import pyarrow.compute as pc
 from scipy import special
 
 from duckreg.errors import DuckregError, suggestion
 from duckreg.fits.inference import t_tests
 from duckreg.limits import require_memory
-from duckreg.models.covariance import Covariance
+from duckreg.models.covariance import covariance_of
 from duckreg.models.stored import StoredModel
 from duckreg.terms.expressions import OPERATORS, Expression, Operation, columns_of, label
 from duckreg.terms.reader import Reader
@@ -92,7 +94,7 @@ def read_hypothesis(text: str, terms: Collection[str]) -> Linear:
 
 def _term_rows(model: StoredModel, terms: pl.Series, named: list[str]) -> np.ndarray:
     """[models, named]: each term's row in the table, or -1."""
-    places = terms.replace_strict(named, range(len(named)), default=-1).to_numpy()
+    places = pc.index_in(terms.to_arrow(), pa.array(named)).fill_null(-1).to_numpy()
     found, rows = np.flatnonzero(places >= 0), np.full((len(model.first_rows), len(named)), -1)
     where = model.row_model[found], places[found]
     rows[where] = found
@@ -106,8 +108,8 @@ def wald_tests(
 ) -> dict[str, np.ndarray]:
     """[models, hypotheses + 1] for each column of the result; the joint test comes last."""
     model.require_one_step()
-    covariance, terms = Covariance(model, "A test"), model.table.typed("term")
-    known = dict.fromkeys(terms.drop_nulls().unique(maintain_order=True))
+    covariance, terms = covariance_of(model, "A test"), model.table.typed("term")
+    known = dict.fromkeys(pc.unique(terms.to_arrow()).drop_null().to_pylist())
     linears = [read_hypothesis(text, known) for text in hypotheses]
     named = list(dict.fromkeys(t for own in linears for t in own if t is not None and own[t]))
     size = max(len(linears), len(named))

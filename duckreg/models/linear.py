@@ -21,16 +21,6 @@ from duckreg.terms.expressions import Expression, Operation, fold, label
 _DENSE, _BLOCK_VALUES = 8, 2**22
 
 
-class Sum(NamedTuple):
-    """An intercept plus slope times number, in the form that `scores.add_numbers` takes."""
-
-    intercept: float
-    names: list[str]
-    numbers: Numbers
-    slopes: np.ndarray
-    fills: np.ndarray
-
-
 class Rows(NamedTuple):
     """A batch, matched to a model once for all its variants."""
 
@@ -58,7 +48,7 @@ class LinearScores:
         columns: Mapping[str, Column],
         runtime: Runtime,
     ) -> None:
-        self.model, self._inputs, self._runtime = model, inputs, runtime
+        self.model, self.inputs, self._runtime = model, inputs, runtime
         for name in model.number_inputs:
             require_same_kind(model, name, columns[inputs[name]])
         self._conversions = {
@@ -66,13 +56,17 @@ class LinearScores:
             for name, unit in model.time_units.items()
             if name in inputs
         }
-        self._derived: dict[str, Expression] = {}
-        self._names = list(map(self._column_for, model.numbers))
-        scales = [c.number and self._column_for(c.number) for c in model.categories]
-        self._deriver = Deriver(self._derived, columns, runtime)
-        self._columns = self._deriver.columns
-        self._numbers = Numbers(self._names, self._columns)
-        self._scales = [Doubles(self._columns[str(n)], runtime) if n else None for n in scales]
+        self.derived: dict[str, Expression] = {}
+        self.names = list(map(self._column_for, model.numbers))
+        self.scale_names = [
+            None if own.number is None else self._column_for(own.number) for own in model.categories
+        ]
+        self._deriver = Deriver(self.derived, columns, runtime)
+        self.columns = self._deriver.columns
+        self._numbers = Numbers(self.names, self.columns)
+        self._scales = [
+            None if n is None else Doubles(self.columns[n], runtime) for n in self.scale_names
+        ]
         self._readers: list[Doubles] = []
         self._levels = {
             name: Matcher(known, columns[inputs[name]], runtime)
@@ -91,26 +85,18 @@ class LinearScores:
     def _column_for(self, number: Expression) -> str:
         """The source's column or, if it takes arithmetic, one that will be computed."""
         if isinstance(number, str) and not self._conversions.get(number):
-            return self._inputs[number]
+            return self.inputs[number]
 
         def in_own_unit(name: str) -> Expression:
-            operator, column = self._conversions.get(name), self._inputs[name]
+            operator, column = self._conversions.get(name), self.inputs[name]
             return column if operator is None else Operation(operator, (column, SECONDS_PER_DAY))
 
         computed = fold(number, in_own_unit, float, lambda name, own: Operation(name, tuple(own)))
-        self._derived[label(computed)] = computed
+        self.derived[label(computed)] = computed
         return label(computed)
 
-    def as_one_sum(self, variant: int) -> Sum | None:
-        """None if a score also depends on keys, levels or arithmetic."""
-        if self._keys or self._levels or self._derived or not self._names:
-            return None
-        model = self.model
-        terms = model.slopes[variant], model.fills[variant]
-        return Sum(model.intercepts[variant, 0], self._names, self._numbers, *terms)
-
     def read(self, batch: pa.RecordBatch) -> Rows:
-        inputs, groups, unknown = self._inputs, ONE_MODEL, None
+        inputs, groups, unknown = self.inputs, ONE_MODEL, None
         if self._keys:
             keys = [matcher.find(batch.column(inputs[n])) for n, matcher in self._keys.items()]
             groups = self._groups.find(keys)
@@ -121,7 +107,7 @@ class LinearScores:
             for name, matcher in self._levels.items()
         }
         cells = [self._cells(category, places) for category in self.model.categories]
-        if self._derived:  # other columns may have the names of the computed ones
+        if self.derived:  # other columns may have the names of the computed ones
             batch = self._deriver.extend(batch.select(list(dict.fromkeys(inputs.values()))))
         scales = [None if reader is None else reader.read(batch) for reader in self._scales]
         return Rows(batch, groups, unknown, cells, scales)
@@ -153,8 +139,8 @@ class LinearScores:
 
     def _raw_numbers(self, rows: Rows) -> Iterator[np.ndarray]:
         if not self._readers:
-            self._readers = [Doubles(self._columns[name], self._runtime) for name in self._names]
-        for name, reader in zip(self._names, self._readers, strict=True):
+            self._readers = [Doubles(self.columns[name], self._runtime) for name in self.names]
+        for name, reader in zip(self.names, self._readers, strict=True):
             yield reader.read(rows.batch.select([name]))
 
     def numbers(self, rows: Rows, variant: int) -> Iterator[np.ndarray]:
@@ -166,12 +152,12 @@ class LinearScores:
 
     @functools.cached_property
     def _each(self) -> list[Numbers]:
-        return [Numbers([name], {name: self._columns[name]}) for name in self._names]
+        return [Numbers([name], {name: self.columns[name]}) for name in self.names]
 
     def parts(self, rows: Rows, variant: int) -> Iterator[np.ndarray]:
         """What each feature adds to the score: the numbers, then the categories."""
         model, zeros = self.model, np.zeros(len(rows.batch))
-        for j, name in enumerate(self._names[: len(model.features)]):
+        for j, name in enumerate(self.names[: len(model.features)]):
             by = Slopes(
                 *(own[variant, :, [j]].T for own in (model.slopes, model.fills)), rows.groups
             )
@@ -197,13 +183,13 @@ class LinearScores:
 
     def _is_dense(self, variants: Sequence[int]) -> bool:
         """Whether one product of matrices beats a pass over the numbers for each variant."""
-        return not self._keys and min(len(variants), len(self._names)) >= _DENSE
+        return not self._keys and min(len(variants), len(self.names)) >= _DENSE
 
     def block_rows(self, variants: Sequence[int], holds_numbers: bool = False) -> int:
         """How many rows to take at a time, if a matrix of their numbers is needed."""
         if not (holds_numbers or self._is_dense(variants)):
             return sys.maxsize
-        return max(_BLOCK_VALUES // (len(self._names) + len(variants)), 16)
+        return max(_BLOCK_VALUES // (len(self.names) + len(variants)), 16)
 
     def score(self, rows: Rows, variant: int) -> np.ndarray:
         """NaN for a row that has none."""
@@ -214,7 +200,7 @@ class LinearScores:
             out = np.where(rows.unknown, np.nan, model.intercepts[variant][rows.groups])
         for part in self._category_parts(rows, variant):
             out = out + part
-        if not self._names:
+        if not self.names:
             return out.copy()
         slopes = Slopes(model.slopes[variant], model.fills[variant], rows.groups)
         return add_numbers(self._numbers, rows.batch, slopes, out, self._runtime)

@@ -8,7 +8,7 @@ import pyarrow as pa
 from duckreg.columns.names import Names
 from duckreg.errors import DuckregError, repeated
 from duckreg.models.covariance import Intervals
-from duckreg.models.linear import LinearScores, Sum
+from duckreg.models.linear import LinearScores
 from duckreg.models.stored import StoredModel
 from duckreg.request.options import Options
 from duckreg.request.results import prediction_columns
@@ -36,17 +36,11 @@ def plan_outputs(model: StoredModel, options: Options, source: Names) -> Outputs
 
 class Predictor:
     def __init__(self, scores: LinearScores, outputs: Outputs) -> None:
-        self._scores, self.outputs = scores, outputs
-
-    def as_one_sum(self) -> Sum | None:
-        """None if there is more to do than to multiply numbers."""
-        if len(self.outputs.names) > 1 or self._scores.model.family is not None:
-            return None
-        return self._scores.as_one_sum(self.outputs.variants[0])
+        self.scores, self.outputs = scores, outputs
 
     def predict(self, batch: pa.RecordBatch) -> list[np.ndarray]:
         """A column for each of the outputs, with NaN for no value."""
-        scores, intervals = self._scores, self.outputs.intervals
+        scores, intervals = self.scores, self.outputs.intervals
         variants = self.outputs.variants
         if len(batch) > (step := scores.block_rows(variants, intervals is not None)):
             parts = [self.predict(batch.slice(k, step)) for k in range(0, len(batch), step)]

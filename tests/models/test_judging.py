@@ -139,9 +139,24 @@ def test_importance_is_the_rise_in_loss(front, family):
     assert set(found["n_obs"]) == {len(frame)}
 
 
-def test_importance_by_group_of_rows_that_spill(con, monkeypatch):
-    frame = messy(0, 250_000)
-    model = duckreg.ols(frame, "y ~ a * c + b + offset(w)", by="g", missing="impute")
+def test_blocks_and_threads_pool_their_sums(front):
+    """The rows are sorted, so that blocks differ in their means, and far from the origin."""
+    frame = drawn("gaussian", 150_000)[0].sort("a").with_columns(pl.col("b") + 8e7, pl.col("y") - 1e7 + 3)  # fmt: skip
+    parts, y = parts_of(frame), frame["y"].to_numpy()
+    errors = y - (sum(parts.values()) - 2.5)
+    centred = {name: (part - part[0]) - (part - part[0]).mean() for name, part in parts.items()}
+    rises = {name: np.mean((errors + own) ** 2 - errors**2) for name, own in centred.items()}
+    found = front.importance(frame, "y", by_hand("gaussian"))
+    assert dict(found["feature", "importance"].rows()) == pytest.approx(rises, rel=1e-8)
+    expected = len(y), 1 - np.mean(errors**2) / y.var(), np.mean(errors**2) ** 0.5, abs(errors).mean()  # fmt: skip
+    scores = front.score(frame, "y", by_hand("gaussian"))["n_obs", "r2", "rmse", "mae"]
+    assert scores.row(0) == pytest.approx(expected, rel=1e-8)
+
+
+@pytest.mark.parametrize("fit", [duckreg.ols, duckreg.poisson])
+def test_importance_by_group_of_rows_that_spill(con, monkeypatch, fit):
+    frame = messy(0, 250_000).with_columns(pl.col("y").abs())
+    model = fit(frame[:5000], "y ~ a * c + b + offset(w)", by="g", missing="impute")
     alone = [duckreg.importance(frame.filter(g=g), "y", model.filter(g=g).drop("g")) for g in range(3)]  # fmt: skip
     found = duckreg.importance(frame, "y", model)
     assert_same(found.drop("g"), pl.concat(alone))

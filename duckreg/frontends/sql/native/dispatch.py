@@ -51,7 +51,7 @@ def _by_row(name: str, chunk: int, out: int) -> None:
 
 
 def _read_rows(name: str, chunk: int, out: int, kernel_ran: bool) -> None:
-    from duckreg.frontends.sql.native import fields, readers
+    from duckreg.frontends.sql.native import fields, predictors, readers
 
     number, thread = _argument(chunk, 0, "BIGINT", 0), threading.get_ident()
     with running.using(number) as call:
@@ -59,13 +59,13 @@ def _read_rows(name: str, chunk: int, out: int, kernel_ran: bool) -> None:
         if reader is None and kernel_ran:
             raise DuckregError(running.REPEATED)
         if reader is None:
-            start = readers.start_lane if name == "feed" else readers.start_predictor
+            start = readers.start_lane if name == "feed" else predictors.start_predictor
             call.fields = call.fields or fields.find_fields(
                 chunk, call.job.task.reads, call.time_zone
             )
             reader = call.readers[thread] = start(call, call.fields)
         if kernel_ran:
-            reader.visit(out)
+            reader.visit(chunk, out)
         else:
             tickets.issue(number, reader)
             call.when_scan_ends(functools.partial(tickets.revoke, number))

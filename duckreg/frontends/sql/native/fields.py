@@ -85,4 +85,8 @@ def in_place(fields: dict[str, Field], names: Sequence[str | None]) -> np.ndarra
     found = [
         (0, arrow.ABSENT) if n is None else (fields[n].position, fields[n].storage) for n in names
     ]
-    return None if any(storage is None for _, storage in found) else np.array(found, np.int64)
+    return (
+        None
+        if any(storage is None for _, storage in found)
+        else np.array(found, np.int64).reshape(-1, 2)
+    )

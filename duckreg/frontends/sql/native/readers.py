@@ -1,35 +1,31 @@
 """What one thread does with its vectors: a kernel, its state, and its occasional need of Python."""
 
-import ctypes
 from typing import Any, Protocol
 
 import numpy as np
 import pyarrow as pa
 
-from duckreg.columns.numbers import infinity_error
 from duckreg.columns.types import is_scaled
 from duckreg.frontends.sql.feeding import BATCH_VALUES, Feeding, Lane
 from duckreg.frontends.sql.native import exchange
 from duckreg.frontends.sql.native.capi import VECTOR, TypeId, destroy, duckdb, words
 from duckreg.frontends.sql.native.fields import Field, in_place, schema_of
 from duckreg.jobs import Job
-from duckreg.jobs.apply import PredictJob
 from duckreg.jobs.fit import FitJob
 from duckreg.kernels import accumulate, arrow, block, vectors
-from duckreg.models.linear import Sum
 
 vectors.link({name: getattr(duckdb, name).address for name in vectors.IMPORTS})
 
 # A kernel that needs nothing of Python still calls it after this many values, some 10 ms of work,
 # so that faults and Ctrl-C are noticed.
-_VALUES_BETWEEN_VISITS = 2**23
+VALUES_BETWEEN_VISITS = 2**23
 
 
 class Reader(Protocol):
     kernel: Any
     state: vectors.State
 
-    def visit(self, out: int) -> None:
+    def visit(self, chunk: int, out: int) -> None:
         """The kernel has dealt with a vector, and asks for Python."""
 
 
@@ -53,7 +49,7 @@ class SummingLane(Lane):
             imputed=layout.imputed,
             faults=self._faults,
             starts=np.zeros(2, np.int64),
-            rows_between_visits=_VALUES_BETWEEN_VISITS // layout.width,
+            rows_between_visits=VALUES_BETWEEN_VISITS // layout.width,
             **scan.sums.cells._asdict(),
             **accumulate.workspace(layout.width)._asdict(),
         )
@@ -65,7 +61,7 @@ class SummingLane(Lane):
         self._faults[:] = 0
         self.feeding.job.runtime.progress.advance(rows)
 
-    def visit(self, out: int) -> None:
+    def visit(self, chunk: int, out: int) -> None:
         self.hand_over()
         self.feeding.look_for_interrupt()
 
@@ -155,7 +151,7 @@ class CopyingLane(Lane):
         if (batch := self.copier.take()) is not None:
             self.update(batch)
 
-    def visit(self, out: int) -> None:
+    def visit(self, chunk: int, out: int) -> None:
         self.hand_over()
 
 
@@ -170,60 +166,3 @@ def start_lane(feeding: Feeding, fields: dict[str, Field]) -> SummingLane | Copy
     if sources is None:
         return CopyingLane(feeding, own, fields)
     return SummingLane(feeding, own, fields, sources)
-
-
-class SumPredictor:
-    """Multiplies numbers where they lie."""
-
-    def __init__(
-        self, feeding: Feeding, model: Sum, fields: dict[str, Field], sources: np.ndarray
-    ) -> None:
-        self._feeding, self._names = feeding, model.names
-        model.numbers.bind(schema_of(fields))
-        self.kernel = vectors.compiled(vectors.predict_rows)
-        self.state = vectors.State(
-            vectors.PREDICTING,
-            sources=sources,
-            views=arrow.new_views(len(sources)),
-            intercept=np.array([model.intercept]),
-            divisors=model.numbers.divisors,
-            slopes=model.slopes,
-            fills=model.fills,
-            space=np.empty(4 * VECTOR),
-            rows_between_visits=_VALUES_BETWEEN_VISITS // len(sources),
-        )
-
-    def visit(self, out: int) -> None:
-        if infinite := self.state.take("infinite"):
-            raise infinity_error(self._names[infinite - 1])
-        self.state.take("rows")
-        self._feeding.look_for_interrupt()
-
-
-class BatchPredictor:
-    """Keys and levels are matched in Python, a vector at a time."""
-
-    def __init__(self, feeding: Feeding, job: PredictJob, fields: dict[str, Field]) -> None:
-        self._feeding, self._predictor = feeding, job.predictor
-        self.copier = Copier(fields, least_rows=0)
-        self.kernel, self.state = self.copier.kernel, self.copier.state
-
-    def visit(self, out: int) -> None:
-        self._feeding.look_for_interrupt()
-        if (batch := self.copier.take()) is None:
-            return
-        if len(self._predictor.outputs.names) > 1:
-            exchange.write(self._predictor.as_lists(batch), out)
-        else:
-            predictions = self._predictor.predict(batch)[0]
-            ctypes.memmove(duckdb.vector_get_data(out), predictions.ctypes.data, predictions.nbytes)
-            vectors.nan_to_null(out, len(predictions))
-
-
-def start_predictor(feeding: Feeding, fields: dict[str, Field]) -> SumPredictor | BatchPredictor:
-    job = feeding.job.sibling()
-    assert isinstance(job, PredictJob)
-    model = job.predictor.as_one_sum()
-    if model is not None and (sources := in_place(fields, model.names)) is not None:
-        return SumPredictor(feeding, model, fields, sources)
-    return BatchPredictor(feeding, job, fields)
