@@ -44,6 +44,8 @@ def windows():
     over = f"OVER (ORDER BY day ROWS {rows - 1} PRECEDING)"
     peer = polars_ds.rolling_lin_reg(*names, target="y", window_size=rows, add_bias=True)
 
+    own = ", ".join(f"regr_{name}(y, x0) {over}" for name in ("slope", "intercept", "r2"))
+
     def check(ours, theirs):
         expected = theirs.to_series().struct.field("coeffs")
         assert_same_models(ours.sort("day")["fit"][rows - 1 :], expected[rows - 1 :])
@@ -53,7 +55,12 @@ def windows():
         query(con, f"t SELECT day, ols_agg(y, {listed(frame)}) {over} AS fit"),
         {EXPORT: lambda: con.table("t").pl().sort("day").select(peer)},
         check,
-        floor={"rolling_fit": query(con, f"rolling_fit(t, 'y', {names}, 'day', {rows})")},
+        floor={
+            "DuckDB's `regr_slope`, `regr_intercept` and `regr_r2`": query(
+                con, f"t SELECT day, {own}"
+            ),
+            "rolling_fit": query(con, f"rolling_fit(t, 'y', {names}, 'day', {rows})"),
+        },
     )
 
 

@@ -26,12 +26,16 @@ def groups():
     names, lazy = feature_names(frame), frame.lazy()
     residuals = Y.residuals(names).over("g")
     peer_residuals = lin_reg(frame, return_pred=True).struct.field("resid").over("g").alias("y")
+    lists = [pl.col(name).implode() for name in ("y", *names)]
+    nothing = pl.map_batches(lists, lambda own: own[0], pl.List(pl.Float64), is_elementwise=True)
+    nothing = nothing.explode(empty_as_null=False).over("g")
     for engine, target in [("in-memory", 1), ("streaming", None)]:
         yield Case(
             f"Polars residuals().over 1M×5 in 5,000 groups, {engine}",
             lambda: lazy.select(residuals).collect(engine=engine),
             {"polars-ds": lambda: lazy.select(peer_residuals).collect(engine=engine)},
             same_residuals, target,
+            {"a Python function that does nothing": lambda: lazy.select(nothing).collect(engine=engine)},
         )  # fmt: skip
         yield Case(
             f"Polars coefficients 1M×5 in 5,000 groups, {engine}",

@@ -4,10 +4,14 @@ import tempfile
 
 import numpy as np
 import polars as pl
+import statsmodels.api as sm
+from glum import GeneralizedLinearRegressor
 from numpy.testing import assert_allclose
+from sklearn.linear_model import LassoCV
 
 import duckreg
 from benchmarks.data import (
+    arrays,
     database,
     feature_names,
     lin_reg,
@@ -91,7 +95,7 @@ def groups():
 
 
 def options():
-    """SQL should cost little more than reading the table and making the same call on a frame."""
+    """The floor is reading the table, and making the same call on a frame."""
     numbers = regression(2_000_000, 20)
     levels = {
         f"c{count}": "level " + pl.Series(labels(len(numbers), count)).cast(pl.String)
@@ -99,19 +103,34 @@ def options():
     }
     text = regression(2_000_000, 10).with_columns(**levels)
     clustered = numbers.with_columns(g=labels(len(numbers), 1000))
-    for name, frame, call, same, column in [
-        ("ridge 2M × (10 numbers + 1,110 text levels)", text, "ridge_fit(t, 'y', 10)", lambda f: f.ridge("y", 10), "estimate"),
-        ("lasso_cv 2M×20", numbers, "lasso_cv(t, 'y')", lambda f: f.lasso_cv("y"), "estimate"),
-        ("clustered OLS 2M×20", clustered, "ols_fit(t, 'y', cluster := 'g')", lambda f: f.ols("y", cluster="g"), "std_error"),
-        ("corr_matrix 2M×20", numbers, "corr_matrix(t)", lambda f: f.corr_matrix(), "corr"),
+
+    def glum(frame):
+        model = GeneralizedLinearRegressor(alpha=10 / len(frame), l1_ratio=0, family="normal")
+        features = frame.drop("y").cast({pl.String: pl.Categorical})
+        return model.fit(features, frame["y"].to_numpy()).coef_[:10]
+
+    def statsmodels(frame):
+        (x, y), groups = arrays(frame), {"groups": frame["g"].to_numpy()}
+        return sm.OLS(y, sm.add_constant(x)).fit(cov_type="cluster", cov_kwds=groups).bse
+
+    least_error = lambda frame: LassoCV(cv=10).fit(*arrays(frame)).mse_path_.mean(1).min()
+    for name, frame, call, same, peer_name, peer, answer, tolerance in [
+        ("ridge 2M × (10 numbers + 1,110 text levels)", text, "ridge_fit(t, 'y', 10)", lambda f: f.ridge("y", 10),
+         "glum", glum, lambda ours: ours["estimate"][1:11], 1e-5),
+        ("lasso_cv 2M×20", numbers, "lasso_cv(t, 'y')", lambda f: f.lasso_cv("y"),
+         "scikit-learn", least_error, lambda ours: ours["cv_mse"][0], 5e-3),
+        ("clustered OLS 2M×20", clustered, "ols_fit(t, 'y', cluster := 'g')", lambda f: f.ols("y", cluster="g"),
+         "statsmodels", statsmodels, lambda ours: ours["std_error"], 1e-8),
+        ("corr_matrix 2M×20", numbers, "corr_matrix(t)", lambda f: f.corr_matrix(),
+         "Polars", lambda frame: frame.corr().to_numpy().ravel(), lambda ours: ours["corr"], 1e-9),
     ]:  # fmt: skip
         con = database(frame)
         yield Case(
             f"SQL {name}",
             query(con, call),
-            {"scan + duckreg on a frame": lambda: (scan(con)(), same(frame.regreg))[1]},
-            lambda ours, theirs: assert_allclose(ours[column], theirs[column], atol=1e-9),
-            0.67,
+            {f"`.pl()` + {peer_name}": lambda: peer(con.table("t").pl())},
+            lambda ours, theirs: assert_allclose(answer(ours), theirs, tolerance, tolerance / 100),
+            floor={"scan + duckreg on a frame": lambda: (scan(con)(), same(frame.regreg))},
         )
 
 
@@ -134,7 +153,32 @@ def predictions():
         )
 
 
+def predictions_by_label():
+    """By hand, a model with keys or levels is a join."""
+    frame = regression(5_000_000, 8)
+    names, level = feature_names(frame), pl.Series(labels(len(frame), 40)).cast(pl.String)
+    con = database(frame.with_columns(g=labels(len(frame), 300), c="level " + level))
+    con.execute(f"""
+        CREATE TABLE by_group AS FROM ridge_fit(t, 'y', 10, {names}, by := 'g');
+        CREATE TABLE slopes AS PIVOT by_group ON term USING first(estimate) GROUP BY g;
+        CREATE TABLE with_levels AS FROM ridge_fit(t, 'y', 10, {[*names, "c"]})""")
+    w = dict(con.sql("SELECT term, estimate FROM with_levels").fetchall())
+    grouped = " + ".join(['"(intercept)"', *(f"slopes.{x} * t.{x}" for x in names)])
+    shared = " + ".join([f"{w['(intercept)']:.17e}", *(f"{w[x]:.17e} * {x}" for x in names)])
+    for name, model, by_hand in [
+        ("in 300 groups", "by_group", f"t JOIN slopes USING (g) SELECT sum({grouped})"),
+        ("and 40 text levels", "with_levels", f"t JOIN with_levels ON level = c SELECT sum(estimate + {shared})"),
+    ]:  # fmt: skip
+        yield Case(
+            f"SQL linear_predict 5M×8 {name}, its total",
+            query(con, f"linear_predict(t, {model}) SELECT sum(prediction)"),
+            {"join by hand": query(con, by_hand)},
+            lambda ours, theirs: assert_allclose(ours.item(), theirs.item(), rtol=1e-9),
+        )
+
+
 def threads():
+    """The floor is DuckDB's own sum of each column, on the same numbers of threads."""
     frame = regression(5_000_000, 20)
     fit = {count: database(frame).execute(f"SET threads = {count}") for count in (1, 2, 8, 16)}
     for count, other, target in [(2, 1, 1.6), (8, 2, 1), (16, 2, 1)]:
@@ -143,13 +187,22 @@ def threads():
             query(fit[count], "ridge_fit(t, 'y', 10)"),
             {f"on {other}": lambda: query(fit[other], "ridge_fit(t, 'y', 10)")()["estimate"]},
             same_estimates(), target,
+            {f"`sum` on {n}": query(fit[n], "t SELECT sum(COLUMNS(*))") for n in (count, other)},
         )  # fmt: skip
 
 
 def small_fit():
+    """The floor is a macro that reads the table and returns a stored model, with no Python."""
     con = database(regression(1000, 13))
-    ours, floor = query(con, "ridge_fit(t, 'y', 10)"), {"scan": scan(con)}
+    con.execute("""
+        CREATE TABLE model AS FROM ridge_fit(t, 'y', 10);
+        CREATE MACRO stored(source) AS TABLE
+            FROM model WHERE (SELECT first(struct_pack(*COLUMNS(*))) FROM query_table(source)) IS NOT NULL""")
+    ours, floor = (
+        query(con, "ridge_fit(t, 'y', 10)"),
+        {"a macro that only reads": query(con, "stored(t)")},
+    )
     yield Case("SQL ridge 1,000×13", ours, exported(con), same_estimates(), None, floor, calls=100)
 
 
-SUITES = [fits, parquet, groups, options, predictions, threads, small_fit]
+SUITES = [fits, parquet, groups, options, predictions, predictions_by_label, threads, small_fit]

@@ -88,8 +88,8 @@ def fit_models(
 
 
 def _lists(values: np.ndarray, failed: np.ndarray) -> pa.Array:
-    ends = np.r_[0, np.cumsum(~failed)] * values.shape[1]
-    items = pa.array(values[~failed].ravel(), from_pandas=True)
+    ends = np.append(0, np.cumsum(~failed)) * values.shape[1]
+    items = pa.array((values[~failed] if failed.any() else values).ravel(), from_pandas=True)
     return pa.LargeListArray.from_arrays(ends, items, mask=pa.array(failed))
 
 

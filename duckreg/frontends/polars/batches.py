@@ -19,7 +19,7 @@ from duckreg.errors import DuckregError
 from duckreg.fits import tables
 from duckreg.fits.compact import Models, as_structs, fit_models
 from duckreg.frontends.polars.inputs import Batch, Result, unused_name
-from duckreg.frontends.python.run import run
+from duckreg.frontends.python.run import recalled_task, run
 from duckreg.frontends.python.sources import PolarsSource
 from duckreg.jobs.fit import FitJob
 from duckreg.limits import MAX_FOLDS, refusing_when_out_of_memory
@@ -39,10 +39,12 @@ class _Fit:
 
     def __init__(self, batch: Batch, function: Function, options: Mapping[str, Any]) -> None:
         self._batch, source = batch, PolarsSource(batch.frame)
-        request = parse(function, {**options, **batch.arguments})
-        self._task = replace(jobs.prepare(request, Names(source.names)), resident=True)
+        arguments = {**options, **batch.arguments}
+        self._task = recalled_task(function, arguments, source.names) or replace(
+            jobs.prepare(parse(function, arguments), Names(source.names)), resident=True
+        )
         self._request, self._features = self._task.request, batch.arguments["features"]
-        self._runtime = Runtime.start(request.options.device, source.threads, Progress())
+        self._runtime = Runtime.start(self._request.options.device, source.threads, Progress())
         self._columns, rows = source.open(batch.frame.columns)
         self._rows = concatenate(list(rows))
 

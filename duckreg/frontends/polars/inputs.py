@@ -23,6 +23,8 @@ _PADDING = "__duckreg_padding"
 # The rows that Polars makes up, to learn a function's type, do not have this value.
 _REAL = "real"
 
+_SAME_IN_ARROW = {pl.Float64, pl.Float32, pl.Int64, pl.Int32, pl.Int16, pl.Int8, pl.Boolean}
+
 
 def _packed(columns: pl.Expr) -> pl.Expr:
     if columns.meta.has_multiple_outputs():
@@ -79,7 +81,7 @@ class Batch:
 
     def as_lists(self, column: pl.Series) -> pl.Series:
         """A value for each row, as a list for each group."""
-        ends = np.r_[0, np.cumsum(self.sizes)]
+        ends = np.append(0, self.sizes.cumsum())
         return pl.Series(pa.LargeListArray.from_arrays(ends, column.rechunk().to_arrow()))
 
 
@@ -265,27 +267,33 @@ def _target_as_feature(name: str) -> DuckregError:
     return DuckregError(f"{name!r} is the target, so it cannot be a feature too.")
 
 
+def _opened(lists: pl.Series) -> tuple[np.ndarray, pl.Series]:
+    """Each list's length, and all their items."""
+    if type(getattr(lists.dtype, "inner", None)) in _SAME_IN_ARROW:
+        # A query of Polars' would wait for its other threads, which may be waiting for Python.
+        array = lists.to_arrow()
+        lengths = array.value_lengths()
+        lengths = lengths.fill_null(0) if lengths.null_count else lengths
+        return lengths.to_numpy(), pl.Series(lists.name, array.flatten())
+    lengths = lists.list.len().fill_null(0).to_numpy().astype(np.int64)
+    items = lists.alias("items").explode(empty_as_null=False, keep_nulls=False)
+    return lengths, items.alias(lists.name)
+
+
 def _flattened(lists: Sequence[pl.Series]) -> tuple[np.ndarray, list[pl.Series]]:
     """Each group's size, and each input's rows. A single value stands for all of its group's."""
     count = max(map(len, lists)) * all(map(len, lists))  # a literal comes once for all groups
-    whole = (own if len(own) == count else own.new_from_index(0, count) for own in lists)
-    frame = pl.DataFrame({str(k): own for k, own in enumerate(whole)})
-    lengths = frame.select(pl.all().list.len().fill_null(0)).to_numpy().astype(np.int64).T
+    opened = [_opened(own if len(own) == count else own.new_from_index(0, count)) for own in lists]
+    lengths, columns = np.array([own for own, _ in opened]), [items for _, items in opened]
     sizes = lengths.max(0) * lengths.all(0)
-    rows = pl.all().explode(empty_as_null=False, keep_nulls=False)
     if (lengths == sizes).all():
-        columns = frame.select(rows).get_columns()
-    elif ((lengths == sizes) | (lengths == 1)).all():
-        group = np.repeat(np.arange(count), sizes)
-        within = np.arange(len(group)) - (np.cumsum(sizes) - sizes)[group]
-        places = ((np.cumsum(own) - own)[group] + within * (own > 1)[group] for own in lengths)
-        columns = [
-            own.to_frame().select(rows).to_series()[at]
-            for own, at in zip(frame, places, strict=True)
-        ]
-    else:
+        return sizes, columns
+    if not ((lengths == sizes) | (lengths == 1)).all():
         raise DuckregError(
             "The target and the other inputs differ in their numbers of rows. Filter the frame, or "
             "give each of them the same filter."
         )
-    return sizes, [column.alias(own.name) for column, own in zip(columns, lists, strict=True)]
+    group = np.repeat(np.arange(count), sizes)
+    within = np.arange(len(group)) - (np.cumsum(sizes) - sizes)[group]
+    places = ((np.cumsum(own) - own)[group] + within * (own > 1)[group] for own in lengths)
+    return sizes, [column[at] for column, at in zip(columns, places, strict=True)]
