@@ -15,7 +15,7 @@ x, y, starts, penalties = (
     np.load(folder / f"{name}.npy") for name in ("x", "y", "starts", "penalties")
 )
 settings = {"groups": starts, "penalty": np.ones(len(starts)), "early_exit": False}
-settings |= {"progress_bar": False, "tol": 1e-10}
+settings |= {"progress_bar": False}
 x, seconds = np.asfortranarray(x), []
 while len(seconds) < 5 and sum(seconds) < 1:
     start, loss, chosen = time.perf_counter(), adelie.glm.gaussian(y), penalties
@@ -24,6 +24,8 @@ while len(seconds) < 5 and sum(seconds) < 1:
         chosen = curve.lmdas[curve.best_idx : curve.best_idx + 1]
     state = adelie.grpnet(x, loss, lmda_path=chosen, **settings)
     seconds.append(time.perf_counter() - start)
+# Its loss is half the squared error, less half the squared target.
+least_error = folds and 2 * curve.avg_losses.min() + np.mean(y**2)
 fitted = np.c_[state.intercepts, state.betas.toarray()].ravel()
-np.save(folder / "answer.npy", 2 * curve.avg_losses.min() if folds else fitted)
+np.save(folder / "answer.npy", least_error if folds else fitted)
 print(min(seconds))

@@ -48,7 +48,7 @@ def _same_text(a: int, b: int, size: int) -> bool:
 
 
 @routine
-def _value(data: int, size: int, row: int) -> tuple[int, int]:
+def _value(data: int, size: int, row: int) -> tuple[Any, Any]:
     if size == 1:
         return np.int64(typed(data, np.int8)[row]), 0
     if size == 2:

@@ -4,15 +4,17 @@ For least squares the rise is a centred sum of products, which one look at the r
 losses take a second look, once the means are known.
 """
 
+import itertools
 from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
 
 from duckreg.fits.families import Family
+from duckreg.kernels.tallies import PRODUCTS, ROWS, SQUARES, SUMS, TOTAL, tally
 from duckreg.limits import require_memory
-from duckreg.models.cells import ByCell
 from duckreg.models.judging import Judge, Judged, groups_of
+from duckreg.models.score import by_cell
 from duckreg.models.stored import StoredModel
 
 
@@ -33,17 +35,17 @@ class Parts:
         self.means, self.rises = np.zeros((2, variants, features, groups))
 
     def add(self, judge: Judge, batch: pa.RecordBatch) -> None:
-        for (variant, actual, scores), by_group, parts in _scored(judge, batch):
-            rows, errors = by_group.rows, actual - scores
-            divisors = np.maximum(rows, 1)
-            mean_errors = by_group.sums(errors) / divisors
-            errors -= by_group.spread(mean_errors)
-            means, rises = np.empty((2, *self.means.shape[1:]))
-            for feature, part in enumerate(parts):
-                means[feature] = by_group.sums(part) / divisors
-                part -= by_group.spread(means[feature])
-                rises[feature] = by_group.products(part, part) + 2 * by_group.products(part, errors)
-            self._pool(variant, rows, mean_errors, means, rises)
+        features, count = self.means.shape[1:]
+        for (variant, actual, scores), groups, parts in _scored(judge, batch):
+            errors, sums = actual - scores, np.zeros((1 + features, SUMS, count))
+            shifts = np.full((1 + features, count), np.nan)
+            for k, values in enumerate(itertools.chain([errors], parts)):
+                tally(groups, values, errors, shifts[k], sums[k])
+            rows, totals = sums[0, ROWS], sums[:, TOTAL]
+            moved = totals / np.maximum(rows, 1)
+            means = np.nan_to_num(shifts) + moved
+            rises = sums[:, SQUARES] + 2 * sums[:, PRODUCTS] - totals * (moved + 2 * means[0])
+            self._pool(variant, rows, means[0], means[1:], rises[1:])
 
     def merge(self, other: "Parts") -> None:
         self._pool(slice(None), other.rows, other._mean_errors, other.means, other.rises)
@@ -66,7 +68,7 @@ class Parts:
 
 def _scored(
     judge: Judge, batch: pa.RecordBatch
-) -> Iterator[tuple[Judged, ByCell, Iterator[np.ndarray]]]:
+) -> Iterator[tuple[Judged, np.ndarray, Iterator[np.ndarray]]]:
     """The rows that have both a target and a prediction, their groups, and the scores' parts."""
     for block in judge.blocks(batch):
         rows = judge.scores.read(block)
@@ -74,21 +76,21 @@ def _scored(
             known = ~(np.isnan(actual) | np.isnan(scores))
             kept = slice(None) if known.all() else known
             parts = (part[kept] for part in judge.scores.parts(rows, variant))
-            by_group = ByCell(groups_of(rows)[kept], judge.scores.model.shape[1])
-            yield Judged(variant, actual[kept], scores[kept]), by_group, parts
+            yield Judged(variant, actual[kept], scores[kept]), groups_of(rows)[kept], parts
 
 
 def add_rises(judge: Judge, batch: pa.RecordBatch, means: np.ndarray, sums: np.ndarray) -> None:
     """The second look."""
     family = judge.scores.model.family
     assert family is not None
-    for (variant, actual, scores), by_group, parts in _scored(judge, batch):
+    for (variant, actual, scores), groups, parts in _scored(judge, batch):
         losses = _losses(family, actual, scores)
         for feature, part in enumerate(parts):
-            removed = part - by_group.spread(means[variant, feature])
+            mean = means[variant, feature]
+            removed = part - (mean if len(mean) == 1 else mean.take(groups))
             with np.errstate(invalid="ignore"):  # both losses may be infinite
                 rises = _losses(family, actual, scores - removed) - losses
-            sums[variant, feature] += by_group.sums(rises)
+            sums[variant, feature] += by_cell(groups, rises, len(mean))
 
 
 def _losses(family: Family, actual: np.ndarray, scores: np.ndarray) -> np.ndarray:

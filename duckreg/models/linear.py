@@ -134,7 +134,12 @@ class LinearScores:
     def _category_parts(self, rows: Rows, variant: int) -> Iterator[np.ndarray]:
         parts = zip(self.model.categories, rows.cells, self.scales(rows, variant), strict=True)
         for category, cells, scale in parts:
-            effects = category.effects[variant][rows.group, cells]
+            table = category.effects[variant]
+            effects = table.take(
+                cells
+                if rows.unknown is None
+                else rows.groups.astype(np.intp) * table.shape[1] + cells
+            )
             yield effects if scale is None else effects * scale
 
     def _raw_numbers(self, rows: Rows) -> Iterator[np.ndarray]:
@@ -156,11 +161,12 @@ class LinearScores:
 
     def parts(self, rows: Rows, variant: int) -> Iterator[np.ndarray]:
         """What each feature adds to the score: the numbers, then the categories."""
-        model, zeros = self.model, np.zeros(len(rows.batch))
+        model, zeros = self.model, np.broadcast_to(0.0, len(rows.batch))
         for j, name in enumerate(self.names[: len(model.features)]):
-            by = Slopes(
-                *(own[variant, :, [j]].T for own in (model.slopes, model.fills)), rows.groups
+            slopes, fills = (
+                own[variant, :, j : j + 1].copy() for own in (model.slopes, model.fills)
             )
+            by = Slopes(slopes, fills, rows.groups)
             yield add_numbers(self._each[j], rows.batch.select([name]), by, zeros, self._runtime)
         yield from self._category_parts(rows, variant)
 
@@ -197,7 +203,8 @@ class LinearScores:
         if rows.unknown is None:
             out = np.broadcast_to(model.intercepts[variant], rows.batch.num_rows)
         else:
-            out = np.where(rows.unknown, np.nan, model.intercepts[variant][rows.groups])
+            out = model.intercepts[variant].take(rows.groups)
+            out[rows.unknown] = np.nan
         for part in self._category_parts(rows, variant):
             out = out + part
         if not self.names:

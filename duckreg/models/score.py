@@ -9,11 +9,19 @@ from scipy import special
 
 from duckreg.fits.families import FAMILIES, Family
 from duckreg.fits.tables import ratio
+from duckreg.kernels.tallies import (
+    ABSOLUTE_ERRORS,
+    ROWS,
+    SQUARED_ERRORS,
+    SQUARES,
+    SUMS,
+    TOTAL,
+    tally,
+)
 from duckreg.limits import require_memory
-from duckreg.models.cells import ByCell
 
-# What is summed. The target is summed about one of its own values, so a constant has no spread.
-_ROWS, _TOTAL, _SQUARES, _SQUARED_ERRORS, _ABSOLUTE_ERRORS, _DEVIANCE, _NULL = range(7)
+# A family's sums follow those of the kernel.
+_DEVIANCE, _NULL = SUMS, SUMS + 1
 
 # A ranked row, with the room that sorting it takes.
 _RANKED_BYTES = 48
@@ -32,7 +40,7 @@ class Tally:
 
     def __init__(self, family: Family | None) -> None:
         self._family = family
-        self._shift, self._sums = np.empty(0), np.zeros((7, 0))
+        self._shift, self._sums = np.empty(0), np.zeros((SUMS + 2, 0))
         self._ranked: list[Ranked] = []
         self.ranked_rows = 0
 
@@ -46,20 +54,14 @@ class Tally:
         family = self._family
         if (gaps := np.isnan(actual) | np.isnan(scores)).any():
             cells, actual, scores = cells[~gaps], actual[~gaps], scores[~gaps]
-        by_cell, added = ByCell(cells, len(self._shift)), np.zeros_like(self._sums)
-        if (np.isnan(self._shift) & (by_cell.rows > 0)).any():
-            self._shift = np.where(np.isnan(self._shift), by_cell.any(actual), self._shift)
-        moved = actual - by_cell.spread(self._shift)
         errors = actual - (scores if family is None else family.mean(scores))
-        added[_ROWS], added[_TOTAL] = by_cell.rows, by_cell.sums(moved)
-        added[_SQUARES] = by_cell.products(moved, moved)
-        added[_SQUARED_ERRORS] = by_cell.products(errors, errors)
-        added[_ABSOLUTE_ERRORS] = by_cell.sums(np.abs(errors, out=errors))
+        added, count = np.zeros_like(self._sums), len(self._shift)
+        tally(cells, actual, errors, self._shift, added)
         if family is not None:
-            added[_DEVIANCE] = by_cell.sums(family.deviance(actual, scores))
+            added[_DEVIANCE] = by_cell(cells, family.deviance(actual, scores), count)
         if family is not None and family.name == "poisson":
-            about_means = _poisson_deviance(actual, by_cell.spread(_means(added, self._shift)))
-            added[_NULL] = by_cell.sums(about_means)
+            about_means = _poisson_deviance(actual, _means(added, self._shift).take(cells))
+            added[_NULL] = by_cell(cells, about_means, count)
         self._sums = self._pooled(self._sums, added, self._shift)
         if family is not None and family.name == "binomial":
             self._keep(Ranked(cells.astype(np.int32), scores, actual == 1))
@@ -69,7 +71,7 @@ class Tally:
         both = first + second
         for own in (first, second) if self._family is FAMILIES["poisson"] else ():
             gain = _poisson_deviance(_means(own, shift), _means(both, shift))
-            both[_NULL] += np.where(own[_ROWS] > 0, own[_ROWS] * gain, 0.0)
+            both[_NULL] += np.where(own[ROWS] > 0, own[ROWS] * gain, 0.0)
         return both
 
     def _keep(self, rows: Ranked) -> None:
@@ -82,9 +84,9 @@ class Tally:
         theirs, their_shift = other._sums[:, : len(cells)].copy(), other._shift[: len(cells)]
         shift = np.where(np.isnan(self._shift[cells]), their_shift, self._shift[cells])
         move = np.nan_to_num(their_shift - shift)
-        total = theirs[_TOTAL] + theirs[_ROWS] * move
-        theirs[_SQUARES] += move * (theirs[_TOTAL] + total)
-        theirs[_TOTAL] = total
+        total = theirs[TOTAL] + theirs[ROWS] * move
+        theirs[SQUARES] += move * (theirs[TOTAL] + total)
+        theirs[TOTAL] = total
         self._shift[cells] = shift
         self._sums[:, cells] = self._pooled(self._sums[:, cells], theirs, shift)
         for rows in other._ranked:
@@ -93,13 +95,13 @@ class Tally:
     def measures(self, count: int) -> dict[str, np.ndarray]:
         self.grow(count)
         sums, family = self._sums[:, :count], self._family
-        rows, rss = sums[_ROWS], sums[_SQUARED_ERRORS]
-        spread = sums[_SQUARES] - ratio(sums[_TOTAL] ** 2, rows)
+        rows, rss = sums[ROWS], sums[SQUARED_ERRORS]
+        spread = sums[SQUARES] - ratio(sums[TOTAL] ** 2, rows)
         measures = {
             "n_obs": rows,
             "r2": 1 - ratio(rss, spread),
             "rmse": np.sqrt(ratio(rss, rows)),
-            "mae": ratio(sums[_ABSOLUTE_ERRORS], rows),
+            "mae": ratio(sums[ABSOLUTE_ERRORS], rows),
         }
         if family is None:
             return measures
@@ -115,8 +117,12 @@ class Tally:
         }
 
 
+def by_cell(cells: np.ndarray, values: np.ndarray, count: int) -> np.ndarray:
+    return values.sum(keepdims=True) if count == 1 else np.bincount(cells, values, count)
+
+
 def _means(sums: np.ndarray, shift: np.ndarray) -> np.ndarray:
-    return np.maximum(shift + ratio(sums[_TOTAL], sums[_ROWS]), 0.0)
+    return np.maximum(shift + ratio(sums[TOTAL], sums[ROWS]), 0.0)
 
 
 def _poisson_deviance(target: np.ndarray, mean: np.ndarray) -> np.ndarray:

@@ -40,7 +40,7 @@ class _Fit:
     def __init__(self, batch: Batch, function: Function, options: Mapping[str, Any]) -> None:
         self._batch, source = batch, PolarsSource(batch.frame)
         arguments = {**options, **batch.arguments}
-        self._task = recalled_task(function, arguments, source.names) or replace(
+        self._task = recalled_task(function, arguments, source) or replace(
             jobs.prepare(parse(function, arguments), Names(source.names)), resident=True
         )
         self._request, self._features = self._task.request, batch.arguments["features"]
