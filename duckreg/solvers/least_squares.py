@@ -5,11 +5,13 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from duckreg.solvers.linalg import diagonal, exceeds, masked, solve_triangular
+from duckreg.solvers.linalg import copy_of, diagonal, exceeds, factor_in_place, solve_triangular
 from duckreg.solvers.loss import Gram
 
 # Doubles factor a matrix whose scaled eigenvalues exceed this to about twelve digits.
 _EASY = 1e-4
+
+_INVERTED_TOGETHER = 384
 
 
 class Triangle(NamedTuple):
@@ -25,8 +27,13 @@ class Triangle(NamedTuple):
 
     def inverse(self) -> Tensor:
         """L⁻¹, which whitens a row; zero for the terms that are left out."""
-        identity = torch.diag_embed(self.estimated.double())
-        return torch.linalg.solve_triangular(self.lower, identity, upper=False)
+        inverse = torch.diag_embed(self.estimated.double())
+        for k in range(0, inverse.shape[1], _INVERTED_TOGETHER):
+            columns = inverse[:, k:, k : k + _INVERTED_TOGETHER]  # above them all is zero
+            columns.copy_(
+                torch.linalg.solve_triangular(self.lower[:, k:, k:], columns, upper=False)
+            )
+        return inverse
 
 
 def exact_triangle(loss: Gram, which: Tensor, used: Tensor, ridge: Tensor) -> Triangle:
@@ -41,10 +48,10 @@ def exact_triangle(loss: Gram, which: Tensor, used: Tensor, ridge: Tensor) -> Tr
 def triangle(loss: Gram, used: Tensor) -> Triangle:
     """Factor the terms `used` [B, P], leaving out any that earlier ones explain."""
     keep = torch.nn.functional.pad(used, (0, 1), value=True) & (loss.squares > 0)
-    matrix = masked(loss.matrix, keep)
+    matrix = copy_of(loss.matrix).mul_(keep[:, :, None]).mul_(keep[:, None])
     hard = (~exceeds(matrix, _EASY)).nonzero()[:, 0]
     diagonal(matrix).add_(~keep)
-    full = torch.linalg.cholesky_ex(matrix).L
+    full = factor_in_place(matrix)[0]
     rss = full[:, -1, -1] ** 2 * keep[:, -1]
     result = Triangle(full[:, :-1, :-1], full[:, -1, :-1], rss, keep[:, :-1])
     if len(hard):
