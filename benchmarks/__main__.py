@@ -23,6 +23,11 @@ for name in MODULES.split():
     for suite in importlib.import_module(f"benchmarks.{name}").SUITES:
         for case in suite() if wanted(f"{name}.{suite.__name__}") else ():
             print(timing.measure(case), flush=True)
+if wanted("functions"):
+    functions = importlib.import_module("benchmarks.functions")
+    print(f"\n{functions.HEADER}")
+    for row in functions.rows():
+        print(row, flush=True)
 if wanted("resources"):
     print(f"\n{resources.HEADER}")
     for row in chain(resources.rows(), importlib.import_module("benchmarks.families").rows()):

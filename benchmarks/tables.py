@@ -112,6 +112,7 @@ def predictions():
         lambda: con.sql(f"SELECT {expression} AS prediction FROM t").pl(),
         {"sum by hand": lambda: con.sql(f"SELECT {written} AS prediction FROM t").pl()},
         check, 1,
+        {"by hand, with NULL for NaN": lambda: con.sql(f"SELECT nullif({written}, 'NaN') FROM t").pl()},
     )  # fmt: skip
 
 

@@ -21,11 +21,11 @@ from duckreg.columns.types import Column, Kind, Storage, arrow_kind, storage, va
 from duckreg.columns.values import decoded, takeable, ticks
 from duckreg.columns.widening import clash
 from duckreg.errors import DuckregError
-from duckreg.kernels import arrow, rowwise
+from duckreg.kernels import arrow, scores
 from duckreg.runtime import Runtime
 
 ONE_MODEL = np.empty(0, np.int32)
-_BLOCK_ROWS = 8192
+_BLOCK_ROWS = 2**15
 
 # Multiples of a double's rounding. Doubles are allowed eight roundings each. Narrower floats are
 # allowed one, an eighth of their true ratio, because real differences come close to that size.
@@ -186,7 +186,7 @@ def add_numbers(
     def add(rows: tuple[int, int]) -> int:
         out[slice(*rows)] = base[slice(*rows)]
         terms, block = (by.models, by.slopes, by.fills), np.empty(_BLOCK_ROWS)
-        return rowwise.add_numbers(buffers.columns, *rows, numbers.divisors, *terms, block, out)
+        return scores.add_numbers(buffers.columns, *rows, numbers.divisors, *terms, block, out)
 
     infinite = max(runtime.map(add, runtime.split(len(out), 100_000 // len(numbers.names))))
     if infinite >= 0:

@@ -1,10 +1,7 @@
-"""Row kernels that apply a fitted model: predictions, and the second look for robust errors."""
-
-import math
+"""The row kernel of the second look for robust errors."""
 
 import numpy as np
 
-from duckreg.kernels.arrow import read_column, view_at
 from duckreg.kernels.block import (
     ROWS,
     STRIDE,
@@ -21,46 +18,6 @@ from duckreg.kernels.simd import at, pointer
 
 # A leverage this close to 1 is 1: the row is fitted exactly and says nothing about the noise.
 _FULL_LEVERAGE = 1e-10
-
-
-@kernel
-def add_numbers(
-    columns: np.ndarray,
-    start: int,
-    stop: int,
-    divisors: np.ndarray,
-    groups: np.ndarray,
-    slopes: np.ndarray,
-    fills: np.ndarray,
-    values: np.ndarray,
-    out: np.ndarray,
-) -> int:
-    """Add slope * number to `out`; no groups means group 0. Returns an infinite column or -1."""
-    column, grouped = pointer(values), len(groups) > 0
-    gather = len(groups) < 0  # a literal False would compile a second `read_column`
-    for first in range(start, stop, len(values)):
-        count, sums = min(len(values), stop - first), at(pointer(out), first)
-        for j in range(len(columns)):
-            source = view_at(pointer(columns), j)
-            read_column(source, first, pointer(groups), gather, count, 0.0, column)
-            if divisors[j] != 1:
-                for i in range(count):
-                    column[i] /= divisors[j]
-            infinite = 0
-            if grouped:
-                for i in range(count):
-                    group, value = groups[first + i], column[i]
-                    infinite += abs(value) == np.inf
-                    sums[i] += slopes[group, j] * (fills[group, j] if math.isnan(value) else value)
-            else:
-                slope, fill = slopes[0, j], fills[0, j]
-                for i in range(count):
-                    value = column[i]
-                    infinite += abs(value) == np.inf
-                    sums[i] += slope * (fill if math.isnan(value) else value)
-            if infinite:
-                return j
-    return -1
 
 
 @routine

@@ -20,7 +20,7 @@ from duckreg.frontends.python.pandas import PandasSource
 from duckreg.frontends.python.relations import RelationSource
 from duckreg.frontends.python.sources import ArrowSource, PolarsSource, Source
 from duckreg.limits import refusing_when_out_of_memory
-from duckreg.models.stored import StoredModel
+from duckreg.models.stored import StoredModel, open_model
 from duckreg.progress import Bar, Progress
 from duckreg.request.functions import FUNCTIONS, Function
 from duckreg.request.parse import parse
@@ -56,10 +56,10 @@ def as_source(value: Any, role: str = "source") -> Source:
 
 
 def read_model(model: Source) -> StoredModel:
-    return StoredModel(model.table(), Runtime.start("cpu", None, Progress()))
+    return open_model(model.table(), Runtime.start("cpu", None, Progress()))
 
 
-def _recalled_task(
+def recalled_task(
     function: Function, arguments: dict[str, Any], source: Source
 ) -> jobs.Task | None:
     """A loop makes the same call on many small frames, so one of plain values is planned once."""
@@ -88,7 +88,7 @@ def run(function: Function, data: Any, arguments: dict[str, Any]) -> pl.DataFram
             source = source.with_expressions(arguments)
         elif isinstance(source, ArraySource):
             source.take_vectors(arguments)
-        recalled = _recalled_task(function, arguments, source)
+        recalled = recalled_task(function, arguments, source)
         request = parse(function, arguments) if recalled is None else recalled.request
         runtime = Runtime.start(request.options.device, source.threads, bar)
         bar.begin("reading", "rows", source.rows)

@@ -69,7 +69,7 @@ def as_polars(table: pa.Table) -> pl.DataFrame:
     columns = {}
     for field, column in zip(table.schema, table.columns, strict=True):
         if suits_polars(field.type) and not pa.types.is_dictionary(field.type):
-            columns[field.name] = pl.Series(field.name, column)
+            columns[field.name] = pl.from_arrow(column, rechunk=False)
         else:
             whole = unite(column.chunks or [pa.nulls(0, field.type)], field.name, keys=False)
             columns[field.name] = as_series(whole, field.name)
