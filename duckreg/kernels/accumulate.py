@@ -24,7 +24,7 @@ from duckreg.kernels.block import (
     slots_of,
 )
 from duckreg.kernels.double_double import add, add_into, packed, product
-from duckreg.kernels.jit import ZERO, Pointer, kernel, routine
+from duckreg.kernels.jit import ZERO, Pointer, inlined, kernel, routine
 from duckreg.kernels.simd import LANES, at, load, pointer, splat, store
 
 # Columns of a cell's counts. The weights' logarithms are part of the likelihood.
@@ -102,7 +102,7 @@ def _add_gaps(block: Block, count: int, gaps: Pointer) -> None:
                 rows[first + slots[other] - block.width] += 1
 
 
-@routine
+@inlined
 def _try_plain(
     block: Block, start: int, stop: int, shift: Pointer, faults: Pointer, tiles: Pointer
 ) -> tuple[int, float, int]:

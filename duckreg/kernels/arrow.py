@@ -5,7 +5,19 @@ from typing import NamedTuple
 import numpy as np
 
 from duckreg.kernels.jit import Pointer, kernel, routine
-from duckreg.kernels.simd import at, pointer, prefetch, typed
+from duckreg.kernels.simd import (
+    LANES,
+    at,
+    if_set,
+    load,
+    load_as_doubles,
+    load_one,
+    pointer,
+    prefetch,
+    splat,
+    store,
+    typed,
+)
 
 (ABSENT, NULL, BIT, FLOAT64, FLOAT32, INT8, UINT8, INT16, UINT16, INT32, UINT32) = range(11)
 (DAYS, INT64, UINT64, TICKS, INT128, UINT128) = range(11, 17)
@@ -84,12 +96,11 @@ def _wide_integer(words: Pointer, signed: bool, shift: float) -> float:
 def _copy(
     data: Pointer, rows: Pointer, gather: bool, count: int, shift: float, out: Pointer
 ) -> None:
-    if gather:
-        for i in range(count):
-            out[i] = np.float64(data[rows[i]]) - shift
-    else:
-        for i in range(count):
-            out[i] = np.float64(data[i]) - shift
+    whole = 0 if gather else count & -LANES
+    for i in range(0, whole, LANES):
+        store(out, i, load_as_doubles(data, i) - splat(shift))
+    for i in range(whole, count):
+        out[i] = np.float64(load_one(data, rows[i] if gather else i)) - shift
 
 
 @routine
@@ -165,7 +176,7 @@ def _mark_infinite(
     """DuckDB stores an infinite date or timestamp as the largest integer."""
     largest = 2**31 - 1 if storage == DAYS else 2**63 - 1
     for i in range(count):
-        row = first + (rows[i] if gather else i)
+        row = first + (load_one(rows, i) if gather else i)
         value = typed(data, np.int32)[row] if storage == DAYS else typed(data, np.int64)[row]
         if abs(value) == largest:
             out[i] = np.inf
@@ -175,13 +186,12 @@ def _mark_infinite(
 def _mark_nulls(
     validity: int, first: int, rows: Pointer, gather: bool, count: int, out: Pointer
 ) -> None:
-    bits = typed(validity, np.uint8)
-    i = 0
-    while i < count:
+    bits, whole = typed(validity, np.uint8), 0 if gather else count & -LANES
+    for i in range(0, whole, LANES):
+        row = first + i
+        both = np.int64(bits[row >> 3]) | np.int64(bits[(row + LANES - 1) >> 3]) << 8
+        store(out, i, if_set(both >> (row & 7), load(out, i), splat(np.nan)))
+    for i in range(whole, count):
         row = first + (rows[i] if gather else i)
-        byte = np.int64(bits[row >> 3])
-        if byte == 255 and not gather:
-            i += 8 - (row & 7)
-        else:
-            out[i] = out[i] if (byte >> (row & 7)) & 1 else np.nan
-            i += 1
+        valid = np.int64(load_one(bits, row >> 3)) >> (row & 7) & 1
+        typed(out, np.int64)[i] |= valid - 1  # all ones is a NaN, and takes no branch

@@ -11,11 +11,26 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from duckreg.kernels.arrow import ABSENT, read_column, view_at
-from duckreg.kernels.jit import Pointer, kernel, routine
-from duckreg.kernels.simd import LANES, at, fma, load, pointer, splat, store, total, typed
+from duckreg.kernels.jit import Pointer, inlined, kernel, routine
+from duckreg.kernels.simd import (
+    LANES,
+    at,
+    fma,
+    if_above,
+    if_nan,
+    lane,
+    load,
+    magnitude,
+    pointer,
+    splat,
+    store,
+    total,
+    typed,
+)
 
 ROWS = 256
 STRIDE = ROWS + 8  # a power of two would put every column in the same cache sets
+_PADDING = 8  # columns of zeros, which fill the last tile or vector of a row
 
 # Rows of the fault tally, which has one entry per column. WEIGHTLESS counts weights of 0 in column
 # 0, and in another the rows that lack both it and their weight.
@@ -66,7 +81,9 @@ def aligned_zeros(count: int) -> np.ndarray:
 
 def scratch(width: int, slots_per_row: int) -> np.ndarray:
     """Space for one block."""
-    return aligned_zeros((width + 3) * (STRIDE + 1 + FAULTS) + ROWS * (2 * slots_per_row + 1))
+    return aligned_zeros(
+        (width + _PADDING) * (STRIDE + 1 + FAULTS) + ROWS * (2 * slots_per_row + 1)
+    )
 
 
 @routine
@@ -78,8 +95,8 @@ def round_up(count: int, multiple: int) -> int:
 def open_block(rows: Rows) -> Block:
     columns, codes, scales, skip, order, imputed, space = rows
     width, weighted = len(columns), view_at(pointer(columns), 0).storage != ABSENT
-    squares = at(pointer(space), (width + 3) * STRIDE)
-    unused_faults = typed(at(squares, width + 3), np.int64)
+    squares = at(pointer(space), (width + _PADDING) * STRIDE)
+    unused_faults = typed(at(squares, width + _PADDING), np.int64)
     slot_counts = at(unused_faults, FAULTS * width)
     slot_values = typed(at(slot_counts, ROWS * (1 + len(codes) + imputed)), np.float64)
     return Block(
@@ -93,6 +110,15 @@ def open_block(rows: Rows) -> Block:
 @routine
 def source_row(block: Block, position: int) -> int:
     return np.int64(block.order[position]) if block.gather else position  # type: ignore[return-value]
+
+
+@routine
+def _lie_in_line(order: Pointer, count: int) -> bool:
+    """Whether these rows follow one another, as those of a sorted group do."""
+    strays = order[count - 1] - order[0] - (count - 1)
+    for i in range(0 if strays else count):
+        strays |= order[i] - order[0] - i
+    return strays == 0
 
 
 @routine
@@ -118,14 +144,14 @@ def _sum_squares(column: Pointer, count: int) -> Any:
     return total((a + b) + (c + d))
 
 
-@routine
-def _read_weights(block: Block, start: int, count: int, faults: Pointer) -> None:
+@inlined
+def _read_weights(block: Block, start: int, gather: bool, count: int, faults: Pointer) -> None:
     roots = block.values
     if not block.weighted:
         for i in range(0, count, LANES):
             store(roots, i, splat(1.0))
     else:
-        read_column(view_at(block.columns, 0), start, block.order, block.gather, count, 0.0, roots)
+        read_column(view_at(block.columns, 0), start, block.order, gather, count, 0.0, roots)
         for i in range(count):
             weight = roots[i]
             roots[i] = math.sqrt(weight) if 0 < weight < np.inf else 0.0
@@ -136,6 +162,24 @@ def _read_weights(block: Block, start: int, count: int, faults: Pointer) -> None
                 fault = NEGATIVE if weight < 0 else INFINITE if weight > 0 else WEIGHTLESS
                 faults[fault * block.width] += 1
     store(roots, count, splat(0.0))
+
+
+@routine
+def _drop_unweighted_gaps(block: Block, j: int, count: int, faults: Pointer) -> bool:
+    """The common case of `_drop_gaps`, in fewer operations. False if that must do it after all."""
+    roots, column = block.values, at(block.values, j * STRIDE)
+    gaps = largest = splat(0.0)
+    mark = splat(-1.0)
+    for i in range(0, count, LANES):
+        x = load(column, i)
+        gaps = if_nan(x, gaps - mark, gaps)
+        largest = if_above(magnitude(x), largest, magnitude(x), largest)
+        if j > block.imputed:
+            store(roots, i, if_nan(x, mark, load(roots, i)))
+    if not total(largest) < np.inf:
+        return False
+    faults[MISSING * block.width + j] += np.int64(total(gaps))
+    return True
 
 
 @routine
@@ -158,25 +202,45 @@ def _drop_gaps(block: Block, j: int, count: int, faults: Pointer) -> None:
 @routine
 def read(block: Block, start: int, count: int, shift: Pointer, faults: Pointer) -> bool:
     """Fill the block, gaps as NaN. True if its numbers need no weighting or cleaning."""
-    _read_weights(block, start, count, faults)
+    gather, first = block.gather, start
+    if gather and _lie_in_line(at(block.order, start), count):
+        gather, first = False, source_row(block, start)
+    _read_weights(block, first, gather, count, faults)
     plain = not block.weighted and not block.skips
     for j in range(1, block.width):
         column, origin = at(block.values, j * STRIDE), 0.0 if math.isnan(shift[j]) else shift[j]
         source = view_at(block.columns, j)
-        read_column(source, start, block.order, block.gather, count, origin, column)
+        read_column(source, first, block.order, gather, count, origin, column)
         store(column, count, splat(0.0))
     for j in range(1, block.width):
         block.squares[j] = _sum_squares(at(block.values, j * STRIDE), count)
         if not block.squares[j] < np.inf:
             plain = False
-            _drop_gaps(block, j, count, faults)
+            if block.weighted or not _drop_unweighted_gaps(block, j, count, faults):
+                _drop_gaps(block, j, count, faults)
     block.squares[0] = count
     if not plain:
-        for i in range(count):
-            block.values[i] = block.values[i] if block.values[i] > 0 else 0.0
-            if block.skips and block.skip[source_row(block, start + i)]:
+        for i in range(0, count, LANES):
+            root, zero = load(block.values, i), splat(0.0)
+            store(block.values, i, if_above(root, zero, root, zero))
+        for i in range(count if block.skips else 0):
+            if block.skip[source_row(block, start + i)]:
                 block.values[i] = 0.0
     return plain
+
+
+@routine
+def _least(column: Pointer, roots: Pointer, count: int) -> float:
+    """The value of least magnitude in the rows that are kept, or NaN."""
+    none = sizes = values = splat(np.inf)
+    for i in range(0, count, LANES):
+        x = if_above(load(roots, i), splat(0.0), load(column, i), none)
+        values = if_above(sizes, magnitude(x), x, values)
+        sizes = if_above(sizes, magnitude(x), magnitude(x), sizes)
+    least = np.inf
+    for k in range(LANES):
+        least = lane(values, k) if lane(sizes, k) < abs(least) else least
+    return least if least < np.inf else np.nan
 
 
 @routine
@@ -193,11 +257,7 @@ def anchor(block: Block, start: int, count: int, shift: Pointer) -> None:
     read(block, start, count, shift, block.unused_faults)
     for j in range(1, block.width):
         if math.isnan(shift[j]):
-            column, least = at(block.values, j * STRIDE), np.inf
-            for i in range(count):
-                better = (block.values[i] > 0) & (abs(column[i]) < abs(least))
-                least = column[i] if better else least
-            shift[j] = least if least < np.inf else np.nan
+            shift[j] = _least(at(block.values, j * STRIDE), block.values, count)
 
 
 @routine
@@ -237,9 +297,9 @@ def pack(block: Block, start: int, count: int, shift: Pointer, faults: Pointer) 
     block.squares[0] = _sum_squares(roots, count)
     for j in range(1, block.width):
         column = at(block.values, j * STRIDE)
-        for i in range(count):
-            value = column[i] * roots[i]
-            column[i] = 0.0 if math.isnan(value) else value
+        for i in range(0, count, LANES):
+            value = load(column, i) * load(roots, i)
+            store(column, i, if_nan(value, splat(0.0), value))
         block.squares[j] = _sum_squares(column, count)
     return kept, sparse
 

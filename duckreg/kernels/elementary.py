@@ -7,7 +7,7 @@ from llvmlite import ir
 from numba.extending import intrinsic
 
 from duckreg.kernels.jit import routine
-from duckreg.kernels.simd import LANES, fma, splat, vector
+from duckreg.kernels.simd import LANES, fma, if_above, splat, vector
 
 _WORDS = ir.VectorType(ir.IntType(64), LANES)
 
@@ -32,16 +32,6 @@ def over(_: Any, a: Any, b: Any) -> Any:
 
 
 @intrinsic  # type: ignore[untyped-decorator]
-def if_above(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
-    """In each lane, `then` if a > b."""
-
-    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.select(builder.fcmp_ordered(">", *arguments[:2]), *arguments[2:])
-
-    return vector(vector, vector, vector, vector), build
-
-
-@intrinsic  # type: ignore[untyped-decorator]
 def _power_of_two(_: Any, rounded: Any) -> Any:
     """2^k, from k + _ROUNDER."""
 
@@ -60,11 +50,6 @@ def larger(a: Any, b: Any) -> Any:
 @routine
 def smaller(a: Any, b: Any) -> Any:
     return if_above(a, b, b, a)
-
-
-@routine
-def magnitude(x: Any) -> Any:
-    return larger(x, splat(0.0) - x)
 
 
 @routine

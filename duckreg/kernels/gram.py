@@ -6,13 +6,28 @@ from typing import Any
 import numpy as np
 
 from duckreg.kernels.arrow import FLOAT64, view_at
-from duckreg.kernels.block import ROWS, STRIDE, Block, round_up
-from duckreg.kernels.double_double import add_into, packed
+from duckreg.kernels.block import ROWS, STRIDE, Block, round_up, source_row
+from duckreg.kernels.double_double import add, add_into, packed
 from duckreg.kernels.jit import Pointer, routine
-from duckreg.kernels.simd import LANES, add_totals, at, fma, load, negative, prefetch, splat, typed
+from duckreg.kernels.simd import (
+    LANES,
+    add_totals,
+    at,
+    fma,
+    load,
+    load_one,
+    negative,
+    prefetch,
+    splat,
+    store,
+    typed,
+)
 
 # Tiles per panel: 192 columns of a block stay in a 512 KB cache while the others stream past.
 _PANEL = 48
+
+# Columns per panel of exact products. Their strips load more, so these stay in the nearest cache.
+_EXACT_PANEL = 16
 
 # Plain sums are trusted while the scaled Gram matrix has no eigenvalue below this, which leaves
 # about ten digits in the worst direction.
@@ -53,12 +68,32 @@ def tile(a: Pointer, b: Pointer, stride: int, count: int, ahead: Pointer, out: P
 
 
 @routine
+def _diagonal_tile(a: Pointer, count: int, ahead: Pointer, out: Pointer) -> None:
+    s00 = s10 = s11 = s20 = s21 = s22 = s30 = s31 = s32 = s33 = zero = splat(0.0)
+    for i in range(0, count, LANES):
+        prefetch(ahead, i)
+        x0, x1 = load(a, i), load(a, i + STRIDE)
+        x2, x3 = load(a, i + 2 * STRIDE), load(a, i + 3 * STRIDE)
+        s00, s10, s11 = fma(x0, x0, s00), fma(x1, x0, s10), fma(x1, x1, s11)
+        s20, s21, s22 = fma(x2, x0, s20), fma(x2, x1, s21), fma(x2, x2, s22)
+        s30, s31, s32, s33 = fma(x3, x0, s30), fma(x3, x1, s31), fma(x3, x2, s32), fma(x3, x3, s33)
+    add_totals(out, 0, s00, zero, zero, zero)
+    add_totals(out, 4, s10, s11, zero, zero)
+    add_totals(out, 8, s20, s21, s22, zero)
+    add_totals(out, 12, s30, s31, s32, s33)
+
+
+@routine
 def next_rows(block: Block, j: int, start: int) -> Pointer:
-    """Where column j's next block will come from, so that memory works while we multiply."""
-    if j < block.width and not block.gather:
+    """Where column j's next block will come from, so that memory works while we multiply.
+
+    Of gathered rows this is a guess, and a good one if they are nearly in line.
+    """
+    if j < block.width:
         column = view_at(block.columns, j)
         if column.storage == FLOAT64:
-            return at(typed(column.data, np.float64), column.first + start + ROWS)
+            row = column.first + source_row(block, start) + ROWS
+            return at(typed(column.data, np.float64), row)
     return block.values
 
 
@@ -70,8 +105,11 @@ def add_plain(block: Block, start: int, count: int, tiles: Pointer) -> None:
             for j in range(panel, min(panel + _PANEL, i + 1)):
                 done += 1
                 a, b = at(block.values, 4 * i * STRIDE), at(block.values, 4 * j * STRIDE)
-                ahead = next_rows(block, done, start)
-                tile(a, b, STRIDE, count, ahead, at(tiles, 16 * packed(i, j)))
+                ahead, out = next_rows(block, done, start), at(tiles, 16 * packed(i, j))
+                if i == j:
+                    _diagonal_tile(a, count, ahead, out)
+                else:
+                    tile(a, b, STRIDE, count, ahead, out)
     for j in range(done + 1, block.width):  # a narrow block has fewer tiles than columns
         ahead = next_rows(block, j, start)
         for i in range(0, ROWS, 8):
@@ -87,7 +125,7 @@ def _exact_step(x: Any, y: Any, high: Any, low: Any) -> tuple[Any, Any]:
 
 @routine
 def _exact_strip(block: Block, i: int, j: int, count: int, ahead: Pointer, out: Pointer) -> None:
-    """Columns i and i + 1 against j…j + 3: eight high parts, then eight low parts."""
+    """Columns i and i + 1 against j…j + 3: added to two lines of high parts, then two of low."""
     a, b, norms = at(block.values, i * STRIDE), at(block.values, j * STRIDE), block.squares
     n0, n1, n2, n3 = splat(norms[j]), splat(norms[j + 1]), splat(norms[j + 2]), splat(norms[j + 3])
     p, q = splat(4 * norms[i]), splat(4 * norms[i + 1])
@@ -107,31 +145,47 @@ def _exact_strip(block: Block, i: int, j: int, count: int, ahead: Pointer, out: 
         y = load(b, row + 3 * STRIDE)
         h3, l3 = _exact_step(x, y, h3, l3)
         h7, l7 = _exact_step(w, y, h7, l7)
-    for k in range(16):
-        out[k] = 0.0
     add_totals(out, 0, h0 - p * n0, h1 - p * n1, h2 - p * n2, h3 - p * n3)
-    add_totals(out, 4, h4 - q * n0, h5 - q * n1, h6 - q * n2, h7 - q * n3)
-    add_totals(out, 8, l0, l1, l2, l3)
-    add_totals(out, 12, l4, l5, l6, l7)
+    add_totals(out, _EXACT_PANEL, h4 - q * n0, h5 - q * n1, h6 - q * n2, h7 - q * n3)
+    add_totals(out, 2 * _EXACT_PANEL, l0, l1, l2, l3)
+    add_totals(out, 3 * _EXACT_PANEL, l4, l5, l6, l7)
+
+
+@routine
+def _add_line(part: Pointer, part_low: Pointer, count: int, high: Pointer, low: Pointer) -> None:
+    whole = count & -LANES
+    for k in range(0, whole, LANES):
+        value, rest = add(load(high, k), load(low, k), load(part, k), load(part_low, k))
+        store(high, k, value)
+        store(low, k, rest)
+    for k in range(whole, count):
+        add_into(high, low, k, load_one(part, k), part_low[k])
 
 
 @routine
 def add_exact(
-    block: Block, start: int, count: int, strip: Pointer, high: Pointer, low: Pointer
+    block: Block, start: int, count: int, lines: Pointer, high: Pointer, low: Pointer
 ) -> None:
     """Add the block's products to a double-double triangle, with four operations for one."""
     width, done = block.width, 0
     for j in range(width):
         block.squares[j] = math.sqrt(block.squares[j])
-    for panel in range(0, width, 4 * _PANEL):
+    for panel in range(0, width, _EXACT_PANEL):
         for i in range(panel, width, 2):
-            for j in range(panel, min(panel + 4 * _PANEL, i + 1), 4):
+            for k in range(0, 4 * _EXACT_PANEL, LANES):
+                store(lines, k, splat(0.0))
+            for j in range(panel, min(panel + _EXACT_PANEL, i + 1), 4):
                 done += 1
-                _exact_strip(block, i, j, count, next_rows(block, done, start), strip)
-                for row in range(i, min(i + 2, width)):
-                    place, part = packed(row, j), at(strip, 4 * (row - i))
-                    for k in range(min(4, row + 1 - j)):
-                        add_into(high, low, place + k, part[k], part[8 + k])
+                for row in range(i, i + 2):
+                    prefetch(high, packed(row, j))
+                    prefetch(low, packed(row, j))
+                _exact_strip(
+                    block, i, j, count, next_rows(block, done, start), at(lines, j - panel)
+                )
+            for row in range(i, min(i + 2, width)):
+                place, part = packed(row, panel), at(lines, _EXACT_PANEL * (row - i))
+                size = min(_EXACT_PANEL, row + 1 - panel)
+                _add_line(part, at(part, 2 * _EXACT_PANEL), size, at(high, place), at(low, place))
 
 
 @routine

@@ -35,3 +35,9 @@ def routine(function: Function) -> Function:
     """Compile a function that only kernels call."""
     compile_ = numba.njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
     return cast(Function, compile_(function))
+
+
+def inlined(function: Function) -> Function:
+    """A routine that is written into its callers. LLVM optimises a large one again at each level
+    of calls above it, so this spares the time to compile a level."""
+    return cast(Function, numba.njit(error_model="numpy", inline="always")(function))

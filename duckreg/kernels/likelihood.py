@@ -22,10 +22,23 @@ from duckreg.kernels.block import (
     slots_of,
     source_row,
 )
-from duckreg.kernels.elementary import exp, if_above, larger, log1p, magnitude, over, smaller
+from duckreg.kernels.elementary import exp, larger, log1p, over, smaller
 from duckreg.kernels.gram import add_plain, next_rows, tile
 from duckreg.kernels.jit import Pointer, kernel, routine
-from duckreg.kernels.simd import LANES, at, fma, lane, load, pointer, prefetch, splat, store, total
+from duckreg.kernels.simd import (
+    LANES,
+    at,
+    fma,
+    if_above,
+    lane,
+    load,
+    magnitude,
+    pointer,
+    prefetch,
+    splat,
+    store,
+    total,
+)
 
 BINOMIAL, POISSON = range(2)
 

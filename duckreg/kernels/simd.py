@@ -84,6 +84,17 @@ def address_of(_: Any, base: Any) -> Any:
 
 
 @intrinsic
+def call_at(_: Any, address: Any, first: Any, second: Any) -> Any:
+    """Call the C function of one or two pointers that lies there. Its result is an int, if any."""
+
+    def build(builder: Any, function: Any, *words: Any) -> Any:
+        kind = ir.FunctionType(_INT, [word.type for word in words])
+        return builder.call(builder.inttoptr(function, kind.as_pointer()), words)
+
+    return _emit(types.int32(types.int64, types.int64, types.int64), build)
+
+
+@intrinsic
 def at(_: Any, base: Any, index: Any) -> Any:
     return _emit(base(base, types.int64), lambda builder, p, i: builder.gep(p, [i]))
 
@@ -117,6 +128,32 @@ def load(_: Any, base: Any, index: Any) -> Any:
         return builder.load(_vector_at(builder, p, i), align=8)
 
     return _emit(vector(base, types.int64), build)
+
+
+@intrinsic
+def load_as_doubles(_: Any, base: Any, index: Any) -> Any:
+    """From floats of any size, or integers."""
+
+    def build(builder: Any, p: Any, i: Any) -> Any:
+        kind = ir.VectorType(p.type.pointee, LANES)
+        values = builder.load(_vector_at(builder, p, i, kind), align=1)
+        if isinstance(base.dtype, types.Integer):
+            return (builder.sitofp if base.dtype.signed else builder.uitofp)(values, _VECTOR)
+        return values if kind == _VECTOR else builder.fpext(values, _VECTOR)
+
+    return _emit(vector(base, types.int64), build)
+
+
+@intrinsic
+def load_one(_: Any, base: Any, index: Any) -> Any:
+    """base[index], which keeps its loop from being vectorised: a gather is slower than loads."""
+
+    def build(builder: Any, p: Any, i: Any) -> Any:
+        nothing = ir.FunctionType(ir.VoidType(), [])
+        builder.asm(nothing, "", "", [], side_effect=True)
+        return builder.load(builder.gep(p, [i]))
+
+    return _emit(base.dtype(base, types.int64), build)
 
 
 @intrinsic
@@ -195,6 +232,41 @@ def within(_: Any, a: Any, b: Any) -> Any:
         return builder.icmp_signed("==", bits, bits.type(-1))
 
     return _emit(types.boolean(vector, vector), build)
+
+
+@intrinsic
+def magnitude(_: Any, value: Any) -> Any:
+    name = f"llvm.fabs.v{LANES}f64"
+    return _emit(vector(vector), lambda builder, v: _call(builder, name, _VECTOR, v))
+
+
+@intrinsic
+def if_above(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
+    """In each lane, `then` if a > b."""
+
+    def build(builder: Any, x: Any, y: Any, *choices: Any) -> Any:
+        return builder.select(builder.fcmp_ordered(">", x, y), *choices)
+
+    return _emit(vector(vector, vector, vector, vector), build)
+
+
+@intrinsic
+def if_nan(_: Any, a: Any, then: Any, otherwise: Any) -> Any:
+    def build(builder: Any, x: Any, *choices: Any) -> Any:
+        return builder.select(builder.fcmp_unordered("!=", x, x), *choices)
+
+    return _emit(vector(vector, vector, vector), build)
+
+
+@intrinsic
+def if_set(_: Any, bits: Any, then: Any, otherwise: Any) -> Any:
+    """In lane k, `then` if bit k is set."""
+
+    def build(builder: Any, word: Any, *choices: Any) -> Any:
+        own = builder.trunc(word, ir.IntType(LANES))
+        return builder.select(builder.bitcast(own, ir.VectorType(ir.IntType(1), LANES)), *choices)
+
+    return _emit(vector(types.int64, vector, vector), build)
 
 
 @intrinsic

@@ -17,11 +17,14 @@ from duckreg.kernels.double_double import (
     scale,
 )
 from duckreg.kernels.jit import Pointer, kernel, routine
-from duckreg.kernels.simd import at, pointer
+from duckreg.kernels.simd import at, pointer, prefetch
 
 # Shifts are values from the data, so a column that varies at all keeps 1 / rows of its sum of
 # squares after centring. Anything under this share is the rounding of double-double arithmetic.
 _CONSTANT = 1e-28
+
+# A cell is asked for this many cells before its turn; of a large one, only so many entries.
+_AHEAD, _FETCHED = 4, 128
 
 
 def workspace(slots: int) -> np.ndarray:
@@ -31,6 +34,16 @@ def workspace(slots: int) -> np.ndarray:
 @routine
 def _entry(high: Pointer, low: Pointer, i: int, j: int) -> Pair:
     return high[packed(i, j)], low[packed(i, j)]
+
+
+@routine
+def _fetch(cells: Cells, chosen: np.ndarray, b: int) -> None:
+    """Groups are taken in the order of their keys, so their cells lie all over memory."""
+    size = cells.high.shape[1]
+    first = chosen[min(b + _AHEAD, len(chosen) - 1)] * size
+    for k in range(first, first + min(size, _FETCHED), 8):
+        prefetch(pointer(cells.high), k)
+        prefetch(pointer(cells.low), k)
 
 
 @routine
@@ -89,6 +102,7 @@ def locate(
     """For each picked slot, out[0…2] get its mean and its squares about the mean and the shift."""
     width = cells.shift.shape[1]
     for b in range(len(chosen)):
+        _fetch(cells, chosen, b)
         high = at(pointer(cells.high), chosen[b] * cells.high.shape[1])
         low = at(pointer(cells.low), chosen[b] * cells.high.shape[1])
         for k in range(len(pick)):
@@ -127,6 +141,7 @@ def project(
     """
     by_slot = at(pointer(work), 2 * work.shape[1])
     for b in range(start, stop):
+        _fetch(cells, chosen, b)
         for k in range(len(pick)):
             by_slot[pick[k]], by_slot[slots + pick[k]] = moves[b, k], fills[b, k]
         high, low = _moved(cells, chosen[b], slots, imputed, by_slot, work)
