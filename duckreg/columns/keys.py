@@ -10,11 +10,14 @@ import pyarrow.compute as pc
 from duckreg.columns.types import value_type
 from duckreg.columns.values import decoded, interval_length, plain, sort_order, takeable, unusable
 from duckreg.columns.widening import alike, declared_values, merge_orders
-from duckreg.kernels import hashing, identifiers
+from duckreg.kernels import hashing, identifiers, text
 from duckreg.runtime import Runtime
 
 _ROWS_PER_THREAD = 50_000
 _NO_LIMIT = 2**31
+
+# Fewer values than this do not repay a kernel, or the time to compile it.
+_FEW = 1000
 _SIGNED = {8: pa.int8(), 16: pa.int16(), 32: pa.int32(), 64: pa.int64()}
 
 
@@ -34,17 +37,18 @@ class WordIndex:
         """Each word's id, and the rows where the new ids first appear."""
         ids, firsts = np.empty(len(words), np.int32), [np.empty(0, np.int64)]
         # Most keys show up early. Once they are in, the other rows are looked up in parallel.
-        head = min(len(words), max(4 * _ROWS_PER_THREAD, len(words) // 16))
-        for start, stop in ((0, head), (head, len(words))):
-            if self._look_up(words[start:stop], ids[start:stop]):
-                firsts += self._insert(words[:stop], ids, start)
+        start, size = 0, len(words)
+        for stop in (size // 16, size // 4, size):
+            if stop == size or stop >= 2 * _ROWS_PER_THREAD:
+                parts = self._runtime.split(stop - start, _ROWS_PER_THREAD)
+                firsts += self._number(words, ids, [slice(start + a, start + b) for a, b in parts])
+                start = stop
         return ids, np.concatenate(firsts)
 
-    def _look_up(self, words: np.ndarray, ids: np.ndarray) -> int:
-        parts = [slice(*part) for part in self._runtime.split(len(words), _ROWS_PER_THREAD)]
-        return sum(
-            self._runtime.map(lambda p: hashing.look_up(self._table, words[p], ids[p]), parts)
-        )
+    def _number(self, words: np.ndarray, ids: np.ndarray, parts: list[slice]) -> list[np.ndarray]:
+        """Write the ids of some adjacent parts. Returns the rows where new ones first appear."""
+        unknown = self._runtime.map(lambda p: hashing.look_up(self._table, words[p], ids[p]), parts)
+        return self._insert(words[: parts[-1].stop], ids, parts[0].start) if any(unknown) else []
 
     def _insert(self, words: np.ndarray, ids: np.ndarray, start: int) -> list[np.ndarray]:
         found = []
@@ -65,33 +69,39 @@ class WordIndex:
 
 
 class CloseWordIndex(WordIndex):
-    """For very many words that lie close together, as identifiers do: they need no hashing."""
+    """While words lie close together, as identifiers do, they need no hashing."""
 
     def __init__(self, runtime: Runtime, limit: int = _NO_LIMIT) -> None:
         super().__init__(runtime, limit)
         self._places: np.ndarray | None = np.empty(0, np.int32)  # id + 1, for each word in range
         self._least = 0
 
-    def encode(self, words: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        if len(words):
-            self._cover(words)
+    def _number(self, words: np.ndarray, ids: np.ndarray, parts: list[slice]) -> list[np.ndarray]:
+        if (places := self._places) is not None:
+            unknown = self._runtime.map(
+                lambda p: identifiers.look_up(places, self._least, words[p], ids[p]), parts
+            )
+            least, greatest = min(low for low, _ in unknown), max(high for _, high in unknown)
+            if least > greatest:
+                return []
+            self._cover(places, least, greatest + 1, len(words))
         if self._places is None:
-            return super().encode(words)
-        ids, firsts = np.empty(len(words), np.int32), np.empty(len(words), np.int64)
-        added = identifiers.number(self._places, self._least, words, ids, self.size, firsts)
+            return super()._number(words, ids, parts)
+        rows = slice(parts[0].start, parts[-1].stop)
+        firsts = np.empty(min(rows.stop - rows.start, len(self._places)), np.int64)
+        added = identifiers.number(
+            self._places, self._least, words[rows], ids[rows], self.size, firsts
+        )
         self.size += added
         if self.size > self._limit:
             raise TooManyKeys
-        return ids, firsts[:added]
+        return [firsts[:added] + rows.start]
 
-    def _cover(self, words: np.ndarray) -> None:
-        """Give these words their places or, if that would waste memory, turn to hashing."""
-        if (old := self._places) is None:
-            return
-        least, stop = int(words.min()), int(words.max()) + 1
+    def _cover(self, old: np.ndarray, least: int, stop: int, rows: int) -> None:
+        """Give the words least…stop places or, if that would waste memory, turn to hashing."""
         if len(old):
             least, stop = min(least, self._least), max(stop, self._least + len(old))
-        if stop - least > 4 * (self.size + len(words)) + len(old):
+        if stop - least > 4 * (self.size + rows) + len(old):
             known = np.flatnonzero(old)
             self._table = np.zeros((2 ** (10 + (self.size >> 9).bit_length()), 2), np.int64)
             hashing.move_entries(np.stack([known + self._least, old[known]], 1), self._table)
@@ -179,7 +189,7 @@ class ValueIndex:
         self._clear()
 
     def _clear(self) -> None:
-        self._words = (CloseWordIndex if self._many else WordIndex)(self._runtime, self._limit)
+        self._words = CloseWordIndex(self._runtime, self._limit)
         self._objects: dict[Any, int] = {}
         self._values: list[pa.Array] = []
         self.null_id = -1
@@ -217,9 +227,32 @@ class ValueIndex:
             return self._encode_plain(array)
         if _is_word(array.type) and not array.null_count:
             return self._encode_plain(array)
+        if array.type == pa.string_view() and len(array) > _FEW:
+            return self._encode_views(array)
         parts = [array[a:b] for a, b in self._runtime.split(len(array), _ROWS_PER_THREAD)]
         encoded = self._runtime.map(lambda part: part.dictionary_encode(), parts)
         return np.concatenate([self._encode_dictionary(part) for part in encoded])
+
+    def _encode_views(self, array: pa.Array) -> np.ndarray:
+        """Each thread numbers its own rows, and then trades those numbers for ours."""
+        runtime, first, (validity, own, *data) = self._runtime, array.offset, array.buffers()
+        views = np.frombuffer(own, np.int64, 2 * (first + len(array))).reshape(-1, 2)
+        views.flags.writeable = False  # so that the kernel is compiled once
+        buffers = np.array([0 if buffer is None else buffer.address for buffer in data], np.int64)
+        source = views, buffers, validity.address if array.null_count else 0
+        ids = np.empty(len(array), np.int32)
+        parts = [slice(*part) for part in runtime.split(len(array), _ROWS_PER_THREAD)]
+        found = runtime.map(lambda p: text.first_rows(*source, first + p.start, ids[p]), parts)
+        if max(map(len, found)) > self._limit:
+            raise TooManyKeys
+        null = self._encode_plain(pa.nulls(1, array.type)) if array.null_count else np.int32([0])
+        trades = []
+        for part, rows in zip(parts, found, strict=True):
+            picked = [None, pa.py_buffer(views[rows]), *data]
+            values = pa.Array.from_buffers(array.type, len(rows), picked)
+            trades.append((ids[part], np.append(null, self._encode_plain(values)), ids[part]))
+        runtime.map(lambda trade: hashing.translate(*trade), trades)
+        return ids
 
     def _declare(self, dictionary: pa.Array) -> None:
         if not dictionary.equals(self._last_dictionary):
@@ -253,13 +286,18 @@ class ValueIndex:
             doubles = array.to_numpy().astype(np.float64) + 0.0  # no negative zeros
             doubles[np.isnan(doubles)] = np.nan
             ids, new = self._words.encode(doubles.view(np.int64))
-        elif self._many and len(array) and (values := _as_bytes(array)) is not None:
+        elif self._hashes(array) and (values := _as_bytes(array)) is not None:
             return self._encode_bytes(array, values)
         else:
             ids, new = self._encode_objects(array.to_pylist())
         if len(new):
             self._values.append(array.take(new))
         return ids
+
+    def _hashes(self, array: pa.Array) -> bool:
+        """An index keeps to the way in which it numbered its first values."""
+        begun = self.size > (self.null_id >= 0)
+        return len(array) > 0 and (not self._objects if begun else self._many or len(array) > _FEW)
 
     def _encode_bytes(self, array: pa.Array, values: identifiers.Bytes) -> np.ndarray:
         """By hash. A value whose hash belongs to another is hashed again, with other salt."""

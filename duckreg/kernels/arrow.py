@@ -60,19 +60,24 @@ def set_view(views: Pointer, j: int, view: View) -> None:
     words[0], words[1], words[2], words[3] = view
 
 
+@routine
+def view_of(array: Pointer, storage: int, first: int) -> View:
+    """Of an ArrowArray, from its row `first`."""
+    if storage <= NULL:
+        return View(storage, 0, 0, 0)
+    buffers = typed(array[_BUFFERS], np.int64)
+    validity = buffers[0] if array[_NULL_COUNT] != 0 else 0
+    return View(storage, buffers[1], validity, array[_OFFSET] + first)
+
+
 @kernel
 def describe(address: int, positions: np.ndarray, storage: np.ndarray, out: np.ndarray) -> None:
     """Find the buffers of some children of a struct in the Arrow C data interface."""
     parent = typed(address, np.int64)
     children = typed(parent[_CHILDREN], np.int64)
     for j in range(len(positions)):
-        data = validity = first = 0
-        if storage[j] > NULL:
-            child = typed(children[positions[j]], np.int64)
-            buffers = typed(child[_BUFFERS], np.int64)
-            data, validity = buffers[1], buffers[0] if child[_NULL_COUNT] != 0 else 0
-            first = parent[_OFFSET] + child[_OFFSET]
-        set_view(pointer(out), j, View(storage[j], data, validity, first))
+        child = typed(children[positions[j]] if storage[j] > NULL else 0, np.int64)
+        set_view(pointer(out), j, view_of(child, storage[j], parent[_OFFSET]))
 
 
 @routine

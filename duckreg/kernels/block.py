@@ -81,9 +81,8 @@ def aligned_zeros(count: int) -> np.ndarray:
 
 def scratch(width: int, slots_per_row: int) -> np.ndarray:
     """Space for one block."""
-    return aligned_zeros(
-        (width + _PADDING) * (STRIDE + 1 + FAULTS) + ROWS * (2 * slots_per_row + 1)
-    )
+    columns = (width + _PADDING) * (STRIDE + 1 + FAULTS)
+    return aligned_zeros(columns + ROWS * (2 * slots_per_row + 1))
 
 
 @routine

@@ -85,15 +85,13 @@ def _diagonal_tile(a: Pointer, count: int, ahead: Pointer, out: Pointer) -> None
 
 @routine
 def next_rows(block: Block, j: int, start: int) -> Pointer:
-    """Where column j's next block will come from, so that memory works while we multiply.
-
-    Of gathered rows this is a guess, and a good one if they are nearly in line.
-    """
-    if j < block.width:
+    """Where column j's next block will come from, so that memory works while we multiply."""
+    row = source_row(block, start)
+    in_line = start == 0 or row == source_row(block, start - 1) + 1
+    if j < block.width and in_line:
         column = view_at(block.columns, j)
         if column.storage == FLOAT64:
-            row = column.first + source_row(block, start) + ROWS
-            return at(typed(column.data, np.float64), row)
+            return at(typed(column.data, np.float64), column.first + row + ROWS)
     return block.values
 
 
@@ -179,9 +177,8 @@ def add_exact(
                 for row in range(i, i + 2):
                     prefetch(high, packed(row, j))
                     prefetch(low, packed(row, j))
-                _exact_strip(
-                    block, i, j, count, next_rows(block, done, start), at(lines, j - panel)
-                )
+                ahead = next_rows(block, done, start)
+                _exact_strip(block, i, j, count, ahead, at(lines, j - panel))
             for row in range(i, min(i + 2, width)):
                 place, part = packed(row, panel), at(lines, _EXACT_PANEL * (row - i))
                 size = min(_EXACT_PANEL, row + 1 - panel)

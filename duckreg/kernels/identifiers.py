@@ -9,6 +9,7 @@ from duckreg.kernels.simd import pointer, prefetch
 
 _ODD = 0x2545F4914F6CDD1D
 _AHEAD = 16
+_GREATEST = 2**63 - 1
 
 
 class Bytes(NamedTuple):
@@ -16,6 +17,19 @@ class Bytes(NamedTuple):
 
     starts: np.ndarray
     data: np.ndarray
+
+
+@kernel
+def look_up(table: np.ndarray, least: int, words: np.ndarray, ids: np.ndarray) -> tuple[int, int]:
+    """Write the ids that `number` has given. Returns the least and greatest word without one."""
+    places, size = pointer(table), np.uint64(len(table))
+    low, high = _GREATEST, -_GREATEST - 1
+    for i in range(len(words)):
+        place = np.uint64(words[i] - least)
+        ids[i] = places[place] - 1 if place < size else -1
+        if ids[i] < 0:
+            low, high = min(low, words[i]), max(high, words[i])
+    return low, high
 
 
 @kernel

@@ -39,13 +39,14 @@ from duckreg.kernels.simd import (
     store,
     within,
 )
+from duckreg.kernels.transpose import transpose
 
 # Wider rows have too many products for this to pay.
 WIDEST = PAIRED - 1  # a row of zeros then pads the last vector of products
 _STAGED = (ROWS + 1) * PAIRED + LANES
 
 # A cell is fetched this many rows before its turn.
-_AHEAD = 8
+AHEAD = 8
 
 # A cell takes a new shift from a value that is this many times smaller than its own.
 _FAR = 1024.0
@@ -95,7 +96,7 @@ def open_targets(cells: Cells, movable: bool) -> Targets:
 
 
 @routine
-def _cell_at(cells: Targets, cell: int, width: int) -> Cell:
+def cell_at(cells: Targets, cell: int, width: int) -> Cell:
     first = cell * cells.stride
     return Cell(at(cells.high, first), at(cells.low, first), at(cells.shift, cell * width), width)
 
@@ -163,15 +164,13 @@ def add_products(cell: Cell, row: Pointer, row_low: Pointer, coming: Cell) -> No
 def _transpose(block: Block, count: int, staged: Staged) -> None:
     """Integers past 2^53 get a low part: the digits that a double has no room for."""
     rows, rows_low, stride = staged
+    transpose(block.values, STRIDE, stride, count, rows, stride)
     for k in range(0, count * stride, LANES):
-        store(rows, k, splat(0.0))
         store(rows_low, k, splat(0.0))
-    for i in range(count):
+    for i in range(count if block.weighted else 0):
         rows[i * stride] = 1.0
     for j in range(1, block.width):
         column, source = at(block.values, j * STRIDE), view_at(block.columns, j)
-        for i in range(0, count, 2):  # in this form LLVM makes no slow scattering store of it
-            rows[i * stride + j], rows[(i + 1) * stride + j] = column[i], column[i + 1]
         long_integers = source.storage >= INT64 and not block.squares[j] < _EXACT_SQUARE
         for i in range(count if long_integers else 0):
             rest = at(rows_low, i * stride + j)
@@ -179,27 +178,53 @@ def _transpose(block: Block, count: int, staged: Staged) -> None:
 
 
 @routine
+def stage_rows(block: Block, count: int, faults: Pointer, work: Pointer) -> Staged:
+    """Read the rows block.order[…count]."""
+    rows = at(work, PAIRED)
+    staged = Staged(rows, at(rows, _STAGED), round_up(block.width + 1, LANES))
+    read(block, ZERO, count, work, faults)
+    _transpose(block, count, staged)
+    return staged
+
+
+@routine
+def count_row(block: Block, root: float, counts: Pointer) -> None:
+    counts[SEEN] += 1
+    counts[KEPT] += root > 0
+    if block.weighted and root > 0:
+        counts[LOG_WEIGHT] += 2 * math.log(root)
+
+
+@routine
+def fetch_shift(cells: Targets, cell: int, width: int) -> None:
+    prefetch(cells.shift, cell * width)
+    prefetch(cells.shift, (cell + 1) * width - 1)
+    prefetch(cells.counts, cell * 4)
+
+
+@routine
 def _shift_rows(
-    block: Block, start: int, count: int, ids: Pointer, cells: Targets, staged: Staged
+    block: Block,
+    start: int,
+    count: int,
+    ids: Pointer,
+    cells: Targets,
+    staged: Staged,
+    counted: bool,
 ) -> int:
     """Shift and weigh rows from `start`. Returns the first later one that needs a new shift."""
     width = block.width
     for i in range(start, count):
         cell, root = ids[block.order[i]], block.values[i]
-        coming = ids[block.order[min(i + 2 * _AHEAD, count - 1)]]
-        prefetch(cells.shift, coming * width)
-        prefetch(cells.shift, (coming + 1) * width - 1)
-        prefetch(cells.counts, coming * 4)
-        counts, own = at(cells.counts, cell * 4), _cell_at(cells, cell, width)
+        fetch_shift(cells, ids[block.order[min(i + 2 * AHEAD, count - 1)]], width)
+        own = cell_at(cells, cell, width)
         row, row_low = at(staged.high, i * staged.stride), at(staged.low, i * staged.stride)
         if root > 0 and not suits_shift(own, row):
             if i > start and not math.isnan(own.shift[width - 1]):
                 return i
             renew_shift(own, row, cells.movable)
-        counts[SEEN] += 1
-        counts[KEPT] += root > 0
-        if block.weighted and root > 0:
-            counts[LOG_WEIGHT] += 2 * math.log(root)
+        if not counted:
+            count_row(block, root, at(cells.counts, cell * 4))
         shift_row(own, row, row_low, block.weighted, root)
     return count
 
@@ -209,26 +234,27 @@ def _add_products(
     block: Block, start: int, stop: int, ids: Pointer, cells: Targets, staged: Staged
 ) -> None:
     for i in range(start, stop):
-        own = _cell_at(cells, ids[block.order[i]], block.width)
-        coming = _cell_at(cells, ids[block.order[min(i + _AHEAD, stop - 1)]], block.width)
+        own = cell_at(cells, ids[block.order[i]], block.width)
+        coming = cell_at(cells, ids[block.order[min(i + AHEAD, stop - 1)]], block.width)
         row, row_low = at(staged.high, i * staged.stride), at(staged.low, i * staged.stride)
         if block.values[i] > 0:
             add_products(own, row, row_low, coming)
 
 
 @routine
-def add_rows(
-    block: Block, count: int, ids: Pointer, cells: Targets, faults: Pointer, work: Pointer
-) -> None:
-    """Add the rows block.order[…count], each to the cell that `ids` has at its row."""
-    start, rows = ZERO, at(work, PAIRED)
-    staged = Staged(rows, at(rows, _STAGED), round_up(block.width + 1, LANES))
-    read(block, start, count, work, faults)
-    _transpose(block, count, staged)
-    while start < count:
-        stop = _shift_rows(block, start, count, ids, cells, staged)
-        _add_products(block, start, stop, ids, cells, staged)
-        start = stop
+def pick_rows(
+    order: Pointer, ids: Pointer, row: int, stop: int, wanted: tuple[int, int], since: np.ndarray
+) -> tuple[int, int]:
+    """List a block of the rows from `row` on that are wanted. Returns their count, and the next."""
+    count, cells = 0, np.uint64(wanted[1] - wanted[0])
+    while count < ROWS and row < stop:
+        order[count], cell = row, np.uint64(ids[row] - wanted[0])
+        if len(since):
+            count += row >= pointer(since)[min(cell, cells)]
+        else:
+            count += cell < cells
+        row += 1
+    return count, row
 
 
 @kernel
@@ -237,16 +263,23 @@ def scatter(
     ids: np.ndarray,
     span: tuple[int, int],
     wanted: tuple[int, int],
+    since: np.ndarray,
     cells: Cells,
     movable: bool,
     faults: np.ndarray,
     work: np.ndarray,
 ) -> None:
-    """Add those of the rows in `span` whose cells are `wanted`. `rows.order` is scratch space."""
-    block, targets, count = open_block(rows), open_targets(cells, movable), 0
-    for row in range(*span):
-        block.order[count] = row
-        count += (wanted[0] <= ids[row]) & (ids[row] < wanted[1])
-        if count == ROWS or (row + 1 == span[1] and count):
-            add_rows(block, count, pointer(ids), targets, pointer(faults), pointer(work))
-            count = 0
+    """Add those of the rows in `span` whose cells are `wanted`. `rows.order` is scratch space.
+
+    `since` is empty, or is that of the `Drafts` which have counted these rows and added most.
+    """
+    block, targets, counted = open_block(rows), open_targets(cells, movable), len(since) > 0
+    row, tally = span[0], block.unused_faults if counted else pointer(faults)
+    while row < span[1]:
+        count, row = pick_rows(block.order, pointer(ids), row, span[1], wanted, since)
+        if count:
+            start, staged = ZERO, stage_rows(block, count, tally, pointer(work))
+            while start < count:
+                stop = _shift_rows(block, start, count, pointer(ids), targets, staged, counted)
+                _add_products(block, start, stop, pointer(ids), targets, staged)
+                start = stop

@@ -157,6 +157,16 @@ def load_one(_: Any, base: Any, index: Any) -> Any:
 
 
 @intrinsic
+def load_word(_: Any, address: Any) -> Any:
+    """Eight bytes from any address."""
+
+    def build(builder: Any, word: Any) -> Any:
+        return builder.load(builder.inttoptr(word, word.type.as_pointer()), align=1)
+
+    return _emit(types.int64(types.int64), build)
+
+
+@intrinsic
 def load_first(_: Any, base: Any, index: Any, count: Any) -> Any:
     """Lanes from `count` on are 0, whatever lies there."""
 

@@ -1,11 +1,12 @@
 """Share a chunk's rows among threads that each run the Numba row kernel."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from duckreg.columns.encoder import IN_ORDER, Chunk
-from duckreg.kernels import accumulate, block, scatter
+from duckreg.kernels import accumulate, block, drafts, scatter
 from duckreg.runtime import Runtime
 from duckreg.scans.sums import Sums
 
@@ -17,8 +18,21 @@ _MOST_PRIVATE_BYTES = 2**30
 # With more cells than this, narrow rows go straight to their cells, unsorted.
 _SCATTERED_CELLS, _SCATTERED_WIDTH = 1024, 8
 
+# With more cells than this, and enough rows for each, they go there as plain doubles.
+_DRAFTED_CELLS, _DRAFTED_ROWS_PER_COLUMN = 200, 3
+
+_ALL_ROWS = np.empty(0, np.int32)
+
 # Less work than this many values does not repay waking a thread.
 _VALUES_PER_THREAD = 200_000
+
+
+class Share(NamedTuple):
+    """One thread's part of a chunk."""
+
+    sums: Sums
+    rows: tuple[int, int]
+    cells: tuple[int, int]
 
 
 def sort_by_cell(
@@ -49,6 +63,13 @@ def runs(
         yield sort_by_cell(cells, stretch, wanted)
 
 
+def _lie_in_runs(cells: np.ndarray) -> bool:
+    """Whether most rows are in runs of one cell that fill whole blocks, judging by a sample."""
+    step = 1 + len(cells) // 200
+    later = cells[block.ROWS :: step]
+    return 2 * np.count_nonzero(later == cells[::step][: len(later)]) > len(later)
+
+
 class CpuKernel:
     def __init__(self, sums: Sums, runtime: Runtime, keep_shifts: bool = False) -> None:
         self._sums, self._runtime, self._keep_shifts = sums, runtime, keep_shifts
@@ -57,9 +78,16 @@ class CpuKernel:
     @property
     def scatters(self) -> bool:
         """If so, a cell needs no run of rows, and a batch of any size will do."""
+        return self._fits_rows_of(_SCATTERED_WIDTH) and self._sums.size > _SCATTERED_CELLS
+
+    def _fits_rows_of(self, widest: int) -> bool:
         sums = self._sums
-        narrow = sums.slots == sums.layout.width <= _SCATTERED_WIDTH
-        return narrow and not sums.layout.categories and sums.size > _SCATTERED_CELLS
+        return sums.slots == sums.layout.width <= widest and not sums.layout.categories
+
+    def _drafts(self, rows: int) -> bool:
+        sums = self._sums
+        enough = rows >= _DRAFTED_ROWS_PER_COLUMN * sums.layout.width * sums.size
+        return self._fits_rows_of(scatter.WIDEST) and sums.size > _DRAFTED_CELLS and enough
 
     def add(self, chunk: Chunk, cells: np.ndarray | None, faults: np.ndarray) -> None:
         """Add each row to its cell, or all to cell 0. A negative cell takes nothing."""
@@ -71,7 +99,7 @@ class CpuKernel:
         spare = _MOST_PRIVATE_BYTES // sums.bytes_for(sums.size, sums.slots)
         if sums.size > _FEW_CELLS or (spare < len(parts) - 1 < sums.size):
             shares = runtime.split(sums.size, sums.size // len(parts))
-            tasks = [(sums, (0, chunk.size), share) for share in shares]
+            tasks = [Share(sums, (0, chunk.size), share) for share in shares]
         else:
             if spare < len(parts):
                 parts = runtime.split(chunk.size, chunk.size // (spare + 2))
@@ -80,15 +108,14 @@ class CpuKernel:
             for own in self._private:
                 own.reserve(sums.size, sums.slots)
             owners = zip([sums, *self._private], parts, strict=False)
-            tasks = [(own, part, everything) for own, part in owners]
+            tasks = [Share(own, part, everything) for own, part in owners]
+        mixed = cells is not None and sums.size > _DRAFTED_CELLS and not _lie_in_runs(cells)
 
-        def work(task: tuple[Sums, tuple[int, int], tuple[int, int]]) -> np.ndarray:
+        def work(task: Share) -> np.ndarray:
             own, rows, wanted = task
             found = np.zeros_like(faults)
-            if cells is not None and self.scatters:
-                staging, movable = scatter.workspace(), not self._keep_shifts
-                source = chunk.rows(np.zeros(block.ROWS, np.int32))
-                scatter.scatter(source, cells, rows, wanted, own.cells, movable, found, staging)
+            if mixed and (self.scatters or self._drafts(rows[1] - rows[0])):
+                self._scatter(chunk, cells, task, found)
                 return found
             space, source = accumulate.workspace(width), chunk.rows()
             for order, starts in runs(cells, rows, wanted, sums.size, width):
@@ -98,6 +125,17 @@ class CpuKernel:
 
         for found in runtime.map(work, tasks):
             faults += found
+
+    def _scatter(self, chunk: Chunk, cells: np.ndarray, task: Share, faults: np.ndarray) -> None:
+        (own, rows, wanted), since = task, _ALL_ROWS
+        source = chunk.rows(np.zeros(block.ROWS, np.int32)), cells, rows, wanted
+        target = own.cells, not self._keep_shifts, faults, scatter.workspace()
+        if self._drafts(rows[1] - rows[0]):
+            plain = drafts.new_drafts(wanted[1] - wanted[0], own.layout.width)
+            if not drafts.scatter_plainly(*source, plain, *target):
+                return
+            since = plain.since
+        scatter.scatter(*source, since, *target)
 
     def finish(self) -> None:
         while self._private:
