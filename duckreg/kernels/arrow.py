@@ -192,6 +192,7 @@ def _mark_nulls(
     validity: int, first: int, rows: Pointer, gather: bool, count: int, out: Pointer
 ) -> None:
     bits, whole = typed(validity, np.uint8), 0 if gather else count & -LANES
+    prefetch(bits, (first >> 3) + 128)
     for i in range(0, whole, LANES):
         row = first + i
         both = np.int64(bits[row >> 3]) | np.int64(bits[(row + LANES - 1) >> 3]) << 8
