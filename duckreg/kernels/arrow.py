@@ -30,6 +30,9 @@ _NULL_COUNT, _OFFSET, _BUFFERS, _CHILDREN = 1, 2, 5, 6
 _LOW_BITS = 0xFFFFFFFF
 _WORD = 2.0**32
 
+# Values are asked for this many rows ahead of those being read, and their validity twice as far.
+_AHEAD = 512
+
 
 class View(NamedTuple):
     """Where a column lies. A table of views is an array with one row of these words for each."""
@@ -103,6 +106,7 @@ def _copy(
 ) -> None:
     whole = 0 if gather else count & -LANES
     for i in range(0, whole, LANES):
+        prefetch(data, i + _AHEAD)
         store(out, i, load_as_doubles(data, i) - splat(shift))
     for i in range(whole, count):
         out[i] = np.float64(load_one(data, rows[i] if gather else i)) - shift
@@ -191,12 +195,15 @@ def _mark_infinite(
 def _mark_nulls(
     validity: int, first: int, rows: Pointer, gather: bool, count: int, out: Pointer
 ) -> None:
-    bits, whole = typed(validity, np.uint8), 0 if gather else count & -LANES
-    prefetch(bits, (first >> 3) + 128)
-    for i in range(0, whole, LANES):
+    bits, whole = typed(validity, np.uint8), 0 if gather else count & -32
+    prefetch(bits, (first + 2 * _AHEAD) >> 3)
+    for i in range(0, whole, 32):
         row = first + i
-        both = np.int64(bits[row >> 3]) | np.int64(bits[(row + LANES - 1) >> 3]) << 8
-        store(out, i, if_set(both >> (row & 7), load(out, i), splat(np.nan)))
+        word = np.int64(bits[(row + 31) >> 3]) << 32
+        for k in range(4):
+            word |= np.int64(bits[(row >> 3) + k]) << 8 * k
+        for k in range(0, 32, LANES):
+            store(out, i + k, if_set(word >> (row & 7) >> k, load(out, i + k), splat(np.nan)))
     for i in range(whole, count):
         row = first + (rows[i] if gather else i)
         valid = np.int64(load_one(bits, row >> 3)) >> (row & 7) & 1

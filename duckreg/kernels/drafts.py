@@ -10,23 +10,21 @@ import numpy as np
 
 from duckreg.kernels import gram
 from duckreg.kernels.accumulate import KEPT, Cells, accept_plain
-from duckreg.kernels.block import Block, Rows, aligned_zeros, open_block
+from duckreg.kernels.block import ROWS, Block, Rows, aligned_zeros, open_block, round_up
 from duckreg.kernels.double_double import packed
-from duckreg.kernels.jit import ZERO, Pointer, inlined, kernel, routine
+from duckreg.kernels.jit import ONE, ZERO, Pointer, kernel, routine
 from duckreg.kernels.scatter import (
-    AHEAD,
+    FAR,
     WIDEST,
     Cell,
     Staged,
     Targets,
     cell_at,
     count_row,
-    fetch_shift,
     open_targets,
     pick_rows,
     renew_shift,
     stage_rows,
-    suits_shift,
 )
 from duckreg.kernels.simd import (
     LANES,
@@ -34,21 +32,28 @@ from duckreg.kernels.simd import (
     at,
     fma,
     load,
-    load_first,
+    load_one,
     on_stack,
     over_products,
     pointer,
     prefetch,
     splat,
     store,
+    typed,
+    within,
 )
 
-# Rounding grows with the length of a sum, so a draft holds no more rows than this.
+# Rounding grows with the length of a sum, so a draft is settled after the block in which it gets
+# this many rows.
 _MOST_ROWS = 512
+
+# A draft is fetched this many rows before its turn.
+_AHEAD = 12
 
 # A draft fails if a new shift leaves its squares this many times smaller, but not their errors.
 _MOST_SHRINKING = 16.0
 
+_OWNERS = ROWS + _AHEAD
 _ENTRIES = PAIRED * (PAIRED + 1) // 2
 _TILES, _CHECK = gram.tile_space(WIDEST), gram.check_space(WIDEST)
 
@@ -59,14 +64,13 @@ _NEVER = 2**31 - 1
 class Drafts(NamedTuple):
     """For a range of cells."""
 
-    sums: np.ndarray  # a packed triangle for each; NaN first if it has failed
+    sums: np.ndarray  # each one's shift, then its triangle, which starts with NaN if it has failed
     since: np.ndarray  # the first row that each cell has not taken, then one for all other cells
 
 
 def new_drafts(cells: int, width: int) -> Drafts:
-    entries = width * (width + 1) // 2
-    sums = aligned_zeros(cells * (entries + -entries % LANES)).reshape(cells, -1)
-    return Drafts(sums, np.zeros(cells + 1, np.int32))
+    size = sum(count + -count % LANES for count in (width, width * (width + 1) // 2))
+    return Drafts(aligned_zeros(cells * size).reshape(cells, size), np.zeros(cells + 1, np.int32))
 
 
 @routine
@@ -83,7 +87,7 @@ def _settle(draft: Pointer, cell: Cell) -> bool:
 
 
 @routine
-def _renew_shift(draft: Pointer, cell: Cell, row: Pointer, movable: bool) -> None:
+def _renew_shift(shift: Pointer, draft: Pointer, cell: Cell, row: Pointer, movable: bool) -> None:
     if movable and draft[0] > 0:
         before, copy = (
             on_stack(PAIRED),
@@ -98,6 +102,8 @@ def _renew_shift(draft: Pointer, cell: Cell, row: Pointer, movable: bool) -> Non
             if before[j] > _MOST_SHRINKING * draft[packed(j, j)]:
                 draft[0] = np.nan
     renew_shift(cell, row, movable)
+    for j in range(cell.width):
+        shift[j] = cell.shift[j]
 
 
 @over_products
@@ -107,7 +113,21 @@ def _add_each(k: int, a: Any, b: Any, a_low: Any, b_low: Any, drafts: tuple[Any,
     store(draft, k, fma(a, b, load(draft, k)))
 
 
-@inlined
+@routine
+def _count_rows(block: Block, count: int, ids: Pointer, cells: Targets, full: Pointer) -> int:
+    """Lists the cells whose drafts these rows fill, and returns their number."""
+    filled = 0
+    for i in range(count):
+        cell, root = ids[block.order[i]], block.values[i]
+        counts = at(cells.counts, cell * 4)
+        count_row(block, root, counts)
+        if np.int64(counts[KEPT]) & (_MOST_ROWS - 1) == 0 and root > 0:
+            full[filled] = cell
+            filled += 1
+    return filled
+
+
+@routine
 def _add_rows(
     block: Block,
     count: int,
@@ -115,28 +135,40 @@ def _add_rows(
     cells: Targets,
     staged: Staged,
     drafts: Pointer,
-    stride: int,
-    since: Pointer,
+    size: int,
 ) -> None:
-    width, shifted = block.width, on_stack(PAIRED)
+    width, shifted, far = block.width, on_stack(PAIRED), splat(FAR)
+    first, entries = round_up(width, LANES), packed(width, ZERO)
+    owners, source, also = typed(on_stack(_OWNERS), np.int64), block.values, block.values
     for i in range(count):
-        cell, root = ids[block.order[i]], block.values[i]
-        coming = ids[block.order[min(i + 2 * AHEAD, count - 1)]]
-        fetch_shift(cells, coming, width)
-        counts = at(cells.counts, cell * 4)
-        count_row(block, root, counts)
-        if root > 0:
-            own, draft = cell_at(cells, cell, width), at(drafts, cell * stride)
+        owners[i] = ids[load_one(block.order, i)]
+    for i in range(_AHEAD):
+        owners[count + i] = owners[0]
+        for k in range(0, size, 8):
+            prefetch(drafts, owners[i] * size + k)
+    for i in range(count):
+        if i & 31 == 0:  # meanwhile the next block is fetched, two columns in 32 rows
+            source = gram.next_rows(block, 1 + (i >> 5), ONE)
+            also = gram.next_rows(block, 9 + (i >> 5), ONE)
+        prefetch(source, ROWS + 8 * (i & 31))
+        prefetch(also, ROWS + 8 * (i & 31))
+        prefetch(cells.counts, owners[i] * 4)
+        if block.values[i] > 0:
+            shift, near = at(drafts, owners[i] * size), True
+            coming = at(drafts, owners[i + _AHEAD] * size)
             row, row_low = at(staged.high, i * staged.stride), at(staged.low, i * staged.stride)
-            if not suits_shift(own, row):
-                _renew_shift(draft, own, row, cells.movable)
-            for j in range(0, WIDEST, LANES):
+            for j in range(0, PAIRED, LANES):
                 if j < width:
-                    value = load(row, j) - load_first(own.shift, j, width - j) + load(row_low, j)
-                    store(shifted, j, value * splat(root))
-            _add_each(shifted, shifted, packed(width, ZERO), (draft, at(drafts, coming * stride)))
-            if np.int64(counts[KEPT]) & (_MOST_ROWS - 1) == 0 and _settle(draft, own):
-                since[cell] = block.order[i] + 1
+                    prefetch(coming, j)
+                    near &= within(load(shift, j), load(row, j) * far)
+            if not near:
+                own = cell_at(cells, owners[i], width)
+                _renew_shift(shift, at(shift, first), own, row, cells.movable)
+            for j in range(0, PAIRED, LANES):
+                if j < width:
+                    value = load(row, j) - load(shift, j) + load(row_low, j)
+                    store(shifted, j, value * splat(block.values[i]))
+            _add_each(shifted, shifted, entries, (at(shift, first), at(coming, first)))
 
 
 @kernel
@@ -152,19 +184,23 @@ def scatter_plainly(
     work: np.ndarray,
 ) -> bool:
     """As `scatter`. Returns whether that has rows left to add."""
-    block, targets, stride = open_block(rows), open_targets(cells, movable), drafts.sums.shape[1]
-    by_cell, since = (
-        at(pointer(drafts.sums), -wanted[0] * stride),
-        at(pointer(drafts.since), -wanted[0]),
-    )
-    row, left = span[0], False
+    block, targets, size = open_block(rows), open_targets(cells, movable), drafts.sums.shape[1]
+    shifts = at(pointer(drafts.sums), -wanted[0] * size)
+    sums, since = at(shifts, round_up(block.width, LANES)), at(pointer(drafts.since), -wanted[0])
+    for cell in range(*wanted):
+        for j in range(block.width):
+            shifts[cell * size + j] = cells.shift[cell, j]
+    row, full, left = span[0], typed(on_stack(ROWS), np.int64), False
     while row < span[1]:
         count, row = pick_rows(block.order, pointer(ids), row, span[1], wanted, drafts.since[:0])
         if count:
-            staged = stage_rows(block, count, pointer(faults), pointer(work))
-            _add_rows(block, count, pointer(ids), targets, staged, by_cell, stride, since)
+            staged = stage_rows(block, count, pointer(faults), pointer(work), False)
+            _add_rows(block, count, pointer(ids), targets, staged, shifts, size)
+            for k in range(_count_rows(block, count, pointer(ids), targets, full)):
+                if _settle(at(sums, full[k] * size), cell_at(targets, full[k], block.width)):
+                    since[full[k]] = row
     for cell in range(*wanted):
-        draft = at(by_cell, cell * stride)
+        draft = at(sums, cell * size)
         if draft[0] == 0 or _settle(draft, cell_at(targets, cell, block.width)):
             since[cell] = _NEVER
         else:

@@ -46,10 +46,10 @@ WIDEST = PAIRED - 1  # a row of zeros then pads the last vector of products
 _STAGED = (ROWS + 1) * PAIRED + LANES
 
 # A cell is fetched this many rows before its turn.
-AHEAD = 8
+_AHEAD = 8
 
 # A cell takes a new shift from a value that is this many times smaller than its own.
-_FAR = 1024.0
+FAR = 1024.0
 
 _EXACT_SQUARE = 2.0**106
 
@@ -107,7 +107,7 @@ def suits_shift(cell: Cell, row: Pointer) -> bool:
     near = True
     for j in range(0, WIDEST, LANES):
         if j < cell.width:
-            near &= within(load_first(cell.shift, j, cell.width - j), load(row, j) * splat(_FAR))
+            near &= within(load_first(cell.shift, j, cell.width - j), load(row, j) * splat(FAR))
     return near
 
 
@@ -118,7 +118,7 @@ def renew_shift(cell: Cell, row: Pointer, movable: bool) -> None:
     for j in range(1, width):
         if math.isnan(shift[j]):
             shift[j] = row[j]
-        elif movable and abs(shift[j]) > _FAR * abs(row[j]):
+        elif movable and abs(shift[j]) > FAR * abs(row[j]):
             add_column(high, low, width, j, constant, shift[j])
             add_column(high, low, width, j, constant, -row[j])
             shift[j] = row[j]
@@ -161,11 +161,13 @@ def add_products(cell: Cell, row: Pointer, row_low: Pointer, coming: Cell) -> No
 
 
 @routine
-def _transpose(block: Block, count: int, staged: Staged) -> None:
+def _transpose(block: Block, count: int, staged: Staged, used: bool) -> None:
     """Integers past 2^53 get a low part: the digits that a double has no room for."""
     rows, rows_low, stride = staged
     transpose(block.values, STRIDE, stride, count, rows, stride)
-    for k in range(0, count * stride, LANES):
+    for j in range(1, block.width):
+        used |= view_at(block.columns, j).storage >= INT64
+    for k in range(0, count * stride if used else 0, LANES):
         store(rows_low, k, splat(0.0))
     for i in range(count if block.weighted else 0):
         rows[i * stride] = 1.0
@@ -178,12 +180,12 @@ def _transpose(block: Block, count: int, staged: Staged) -> None:
 
 
 @routine
-def stage_rows(block: Block, count: int, faults: Pointer, work: Pointer) -> Staged:
-    """Read the rows block.order[…count]."""
+def stage_rows(block: Block, count: int, faults: Pointer, work: Pointer, used: bool) -> Staged:
+    """Read the rows block.order[…count]. `used` if the caller writes to their low parts."""
     rows = at(work, PAIRED)
     staged = Staged(rows, at(rows, _STAGED), round_up(block.width + 1, LANES))
     read(block, ZERO, count, work, faults)
-    _transpose(block, count, staged)
+    _transpose(block, count, staged, used)
     return staged
 
 
@@ -196,7 +198,7 @@ def count_row(block: Block, root: float, counts: Pointer) -> None:
 
 
 @routine
-def fetch_shift(cells: Targets, cell: int, width: int) -> None:
+def _fetch_shift(cells: Targets, cell: int, width: int) -> None:
     prefetch(cells.shift, cell * width)
     prefetch(cells.shift, (cell + 1) * width - 1)
     prefetch(cells.counts, cell * 4)
@@ -216,7 +218,7 @@ def _shift_rows(
     width = block.width
     for i in range(start, count):
         cell, root = ids[block.order[i]], block.values[i]
-        fetch_shift(cells, ids[block.order[min(i + 2 * AHEAD, count - 1)]], width)
+        _fetch_shift(cells, ids[block.order[min(i + 2 * _AHEAD, count - 1)]], width)
         own = cell_at(cells, cell, width)
         row, row_low = at(staged.high, i * staged.stride), at(staged.low, i * staged.stride)
         if root > 0 and not suits_shift(own, row):
@@ -235,7 +237,7 @@ def _add_products(
 ) -> None:
     for i in range(start, stop):
         own = cell_at(cells, ids[block.order[i]], block.width)
-        coming = cell_at(cells, ids[block.order[min(i + AHEAD, stop - 1)]], block.width)
+        coming = cell_at(cells, ids[block.order[min(i + _AHEAD, stop - 1)]], block.width)
         row, row_low = at(staged.high, i * staged.stride), at(staged.low, i * staged.stride)
         if block.values[i] > 0:
             add_products(own, row, row_low, coming)
@@ -278,7 +280,7 @@ def scatter(
     while row < span[1]:
         count, row = pick_rows(block.order, pointer(ids), row, span[1], wanted, since)
         if count:
-            start, staged = ZERO, stage_rows(block, count, tally, pointer(work))
+            start, staged = ZERO, stage_rows(block, count, tally, pointer(work), True)
             while start < count:
                 stop = _shift_rows(block, start, count, pointer(ids), targets, staged, counted)
                 _add_products(block, start, stop, pointer(ids), targets, staged)

@@ -42,9 +42,7 @@ def _same_long(address: int, other: int, size: int) -> bool:
 
 
 @routine
-def _place(
-    places: Pointer, mask: int, entries: Pointer, head: int, tail: int, address: int
-) -> int:
+def _place(places: Pointer, mask: int, entries: Pointer, head: int, tail: int, address: int) -> int:
     """Where a value's id is, or would go."""
     place = _mix(_mix(head * _ODD, tail), head) >> 32 & mask
     while places[place] != 0:

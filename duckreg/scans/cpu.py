@@ -5,15 +5,20 @@ from typing import NamedTuple
 
 import numpy as np
 
+from duckreg.columns.chunked import ColumnArrays
 from duckreg.columns.encoder import IN_ORDER, Chunk
-from duckreg.kernels import accumulate, block, drafts, scatter
+from duckreg.kernels import accumulate, block, drafts, scatter, streams
 from duckreg.runtime import Runtime
 from duckreg.scans.sums import Sums
 
-# Up to this many cells, threads take different rows and keep their own sums. With more they take
-# different cells of one set of sums, so that memory does not grow with threads.
-_FEW_CELLS = 1024
+# Up to this many cells, or bytes of cells that have many rows each, threads take different rows and
+# keep their own sums. With more they take different cells of one set of sums, so that memory does
+# not grow with threads.
+_FEW_CELLS, _FEW_BYTES = 1024, 2**23
 _MOST_PRIVATE_BYTES = 2**30
+
+# Merging a cell costs about a fifth of adding this many rows to it.
+_ROWS_PER_MERGE = 200
 
 # With more cells than this, narrow rows go straight to their cells, unsorted.
 _SCATTERED_CELLS, _SCATTERED_WIDTH = 1024, 8
@@ -63,11 +68,11 @@ def runs(
         yield sort_by_cell(cells, stretch, wanted)
 
 
-def _lie_in_runs(cells: np.ndarray) -> bool:
-    """Whether most rows are in runs of one cell that fill whole blocks, judging by a sample."""
+def _mixed(cells: np.ndarray) -> bool:
+    """Whether few rows are in runs of one cell that fill whole blocks, judging by a sample."""
     step = 1 + len(cells) // 200
     later = cells[block.ROWS :: step]
-    return 2 * np.count_nonzero(later == cells[::step][: len(later)]) > len(later)
+    return bool(2 * np.count_nonzero(later == cells[::step][: len(later)]) <= len(later))
 
 
 class CpuKernel:
@@ -89,41 +94,56 @@ class CpuKernel:
         enough = rows >= _DRAFTED_ROWS_PER_COLUMN * sums.layout.width * sums.size
         return self._fits_rows_of(scatter.WIDEST) and sums.size > _DRAFTED_CELLS and enough
 
+    def _share(self, rows: tuple[int, int]) -> list[Share]:
+        sums, runtime, size = self._sums, self._runtime, rows[1] - rows[0]
+        width, bytes_ = sums.layout.width, sums.bytes_for(sums.size, sums.slots)
+        least = max(accumulate.shortest_plain_run(width), _VALUES_PER_THREAD // width)
+        parts, spare = runtime.split(size, least), _MOST_PRIVATE_BYTES // bytes_
+        long = size > _ROWS_PER_MERGE * sums.size * len(parts)
+        few = sums.size <= _FEW_CELLS or (bytes_ <= _FEW_BYTES and long)
+        if not few or (spare < len(parts) - 1 < sums.size):
+            return [Share(sums, rows, c) for c in runtime.split(sums.size, sums.size // len(parts))]
+        if spare < len(parts):
+            parts = runtime.split(size, size // (spare + 2))
+        while len(self._private) < len(parts) - 1:
+            self._private.append(Sums(sums.layout, sums.size, sums.slots))
+        for own in self._private:
+            own.reserve(sums.size, sums.slots)
+        owners = zip([sums, *self._private], parts, strict=False)
+        return [Share(own, (rows[0] + a, rows[0] + b), (0, sums.size)) for own, (a, b) in owners]
+
     def add(self, chunk: Chunk, cells: np.ndarray | None, faults: np.ndarray) -> None:
         """Add each row to its cell, or all to cell 0. A negative cell takes nothing."""
-        sums, runtime = self._sums, self._runtime
-        width, everything = sums.layout.width, (0, sums.size)
-        parts = runtime.split(
-            chunk.size, max(accumulate.shortest_plain_run(width), _VALUES_PER_THREAD // width)
-        )
-        spare = _MOST_PRIVATE_BYTES // sums.bytes_for(sums.size, sums.slots)
-        if sums.size > _FEW_CELLS or (spare < len(parts) - 1 < sums.size):
-            shares = runtime.split(sums.size, sums.size // len(parts))
-            tasks = [Share(sums, (0, chunk.size), share) for share in shares]
-        else:
-            if spare < len(parts):
-                parts = runtime.split(chunk.size, chunk.size // (spare + 2))
-            while len(self._private) < len(parts) - 1:
-                self._private.append(Sums(sums.layout, sums.size, sums.slots))
-            for own in self._private:
-                own.reserve(sums.size, sums.slots)
-            owners = zip([sums, *self._private], parts, strict=False)
-            tasks = [Share(own, part, everything) for own, part in owners]
-        mixed = cells is not None and sums.size > _DRAFTED_CELLS and not _lie_in_runs(cells)
+        count, width = self._sums.size, self._sums.layout.width
+        mixed = cells if cells is not None and count > _DRAFTED_CELLS and _mixed(cells) else None
 
-        def work(task: Share) -> np.ndarray:
-            own, rows, wanted = task
-            found = np.zeros_like(faults)
-            if mixed and (self.scatters or self._drafts(rows[1] - rows[0])):
-                self._scatter(chunk, cells, task, found)
+        def work(share: Share) -> np.ndarray:
+            (own, rows, wanted), found = share, np.zeros_like(faults)
+            if mixed is not None and (self.scatters or self._drafts(rows[1] - rows[0])):
+                self._scatter(chunk, mixed, share, found)
                 return found
             space, source = accumulate.workspace(width), chunk.rows()
-            for order, starts in runs(cells, rows, wanted, sums.size, width):
+            for order, starts in runs(cells, rows, wanted, count, width):
                 ordered = source._replace(order=order)
                 accumulate.accumulate(ordered, starts, wanted[0], own.cells, found, space)
             return found
 
-        for found in runtime.map(work, tasks):
+        for found in self._runtime.map(work, self._share((0, chunk.size))):
+            faults += found
+
+    def add_arrays(
+        self, empty: Chunk, columns: ColumnArrays, rows: tuple[int, int], faults: np.ndarray
+    ) -> None:
+        """Add some rows of columns that are stored as those of the `empty` chunk, to cell 0."""
+
+        def work(share: Share) -> np.ndarray:
+            found, space = np.zeros_like(faults), accumulate.workspace(len(empty.buffers.columns))
+            source = empty.rows()._replace(columns=empty.buffers.columns.copy())
+            where = columns.arrays, columns.starts(), share.rows
+            streams.accumulate_arrays(source, *where, share.sums.cells, found, space)
+            return found
+
+        for found in self._runtime.map(work, self._share(rows)):
             faults += found
 
     def _scatter(self, chunk: Chunk, cells: np.ndarray, task: Share, faults: np.ndarray) -> None:
