@@ -8,6 +8,7 @@ from duckreg.kernels.jit import Pointer, kernel, routine
 from duckreg.kernels.simd import (
     LANES,
     at,
+    gather_as_doubles,
     if_set,
     load,
     load_as_doubles,
@@ -104,10 +105,14 @@ def _wide_integer(words: Pointer, signed: bool, shift: float) -> float:
 def _copy(
     data: Pointer, rows: Pointer, gather: bool, count: int, shift: float, out: Pointer
 ) -> None:
-    whole = 0 if gather else count & -LANES
-    for i in range(0, whole, LANES):
-        prefetch(data, i + _AHEAD)
-        store(out, i, load_as_doubles(data, i) - splat(shift))
+    whole = count & -LANES
+    if gather:
+        for i in range(0, whole, LANES):
+            store(out, i, gather_as_doubles(data, at(rows, i)) - splat(shift))
+    else:
+        for i in range(0, whole, LANES):
+            prefetch(data, i + _AHEAD)
+            store(out, i, load_as_doubles(data, i) - splat(shift))
     for i in range(whole, count):
         out[i] = np.float64(load_one(data, rows[i] if gather else i)) - shift
 

@@ -130,23 +130,40 @@ def load(_: Any, base: Any, index: Any) -> Any:
     return _emit(vector(base, types.int64), build)
 
 
+def _as_doubles(builder: Any, values: Any, base: Any) -> Any:
+    if isinstance(base.dtype, types.Integer):
+        return (builder.sitofp if base.dtype.signed else builder.uitofp)(values, _VECTOR)
+    return values if values.type == _VECTOR else builder.fpext(values, _VECTOR)
+
+
 @intrinsic
 def load_as_doubles(_: Any, base: Any, index: Any) -> Any:
     """From floats of any size, or integers."""
 
     def build(builder: Any, p: Any, i: Any) -> Any:
         kind = ir.VectorType(p.type.pointee, LANES)
-        values = builder.load(_vector_at(builder, p, i, kind), align=1)
-        if isinstance(base.dtype, types.Integer):
-            return (builder.sitofp if base.dtype.signed else builder.uitofp)(values, _VECTOR)
-        return values if kind == _VECTOR else builder.fpext(values, _VECTOR)
+        return _as_doubles(builder, builder.load(_vector_at(builder, p, i, kind), align=1), base)
 
     return _emit(vector(base, types.int64), build)
 
 
 @intrinsic
+def gather_as_doubles(_: Any, base: Any, rows: Any) -> Any:
+    """base[rows[0]], base[rows[1]]…, loaded one by one, which is faster than a gather."""
+
+    def build(builder: Any, p: Any, places: Any) -> Any:
+        values = ir.VectorType(p.type.pointee, LANES)(None)
+        for k in map(_INT, range(LANES)):
+            row = builder.load(builder.gep(places, [k]))
+            values = builder.insert_element(values, builder.load(builder.gep(p, [row])), k)
+        return _as_doubles(builder, values, base)
+
+    return _emit(vector(base, rows), build)
+
+
+@intrinsic
 def load_one(_: Any, base: Any, index: Any) -> Any:
-    """base[index], which keeps its loop from being vectorised: a gather is slower than loads."""
+    """base[index], which keeps its loop from being vectorised, and so short to compile."""
 
     def build(builder: Any, p: Any, i: Any) -> Any:
         nothing = ir.FunctionType(ir.VoidType(), [])

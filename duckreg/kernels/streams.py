@@ -49,7 +49,8 @@ def accumulate_arrays(
     while run[1] < span[1]:
         run[0], run[1] = run[1], span[1]
         for j in range(len(places)):
-            if (storage := view_at(views, j).storage) != ABSENT:
+            storage = view_at(views, j).storage
+            if storage != ABSENT:
                 array = at(pointer(arrays), places[j, 0] * ARRAY_WORDS)
                 while places[j, 1] + array[LENGTH] <= run[0]:
                     places[j, 0], places[j, 1] = places[j, 0] + 1, places[j, 1] + array[LENGTH]

@@ -23,8 +23,11 @@ _ROWS_PER_MERGE = 200
 # With more cells than this, narrow rows go straight to their cells, unsorted.
 _SCATTERED_CELLS, _SCATTERED_WIDTH = 1024, 8
 
-# With more cells than this, and enough rows for each, they go there as plain doubles.
-_DRAFTED_CELLS, _DRAFTED_ROWS_PER_COLUMN = 200, 3
+# With more products than this in all cells, and enough rows for each, they go as plain doubles.
+_DRAFTED_PRODUCTS, _DRAFTED_ROWS_PER_COLUMN = 5000, 5
+
+# Rows that lie in runs twice this long are summed faster where they lie.
+_RUN = 16
 
 _ALL_ROWS = np.empty(0, np.int32)
 
@@ -69,9 +72,9 @@ def runs(
 
 
 def _mixed(cells: np.ndarray) -> bool:
-    """Whether few rows are in runs of one cell that fill whole blocks, judging by a sample."""
+    """Whether few rows are in runs of one cell, judging by a sample."""
     step = 1 + len(cells) // 200
-    later = cells[block.ROWS :: step]
+    later = cells[_RUN::step]
     return bool(2 * np.count_nonzero(later == cells[::step][: len(later)]) <= len(later))
 
 
@@ -91,8 +94,10 @@ class CpuKernel:
 
     def _drafts(self, rows: int) -> bool:
         sums = self._sums
-        enough = rows >= _DRAFTED_ROWS_PER_COLUMN * sums.layout.width * sums.size
-        return self._fits_rows_of(scatter.WIDEST) and sums.size > _DRAFTED_CELLS and enough
+        width = sums.layout.width
+        enough = rows >= _DRAFTED_ROWS_PER_COLUMN * width * sums.size
+        many = sums.size * width**2 > _DRAFTED_PRODUCTS
+        return many and enough and self._fits_rows_of(scatter.WIDEST)
 
     def _share(self, rows: tuple[int, int]) -> list[Share]:
         sums, runtime, size = self._sums, self._runtime, rows[1] - rows[0]
@@ -115,12 +120,12 @@ class CpuKernel:
     def add(self, chunk: Chunk, cells: np.ndarray | None, faults: np.ndarray) -> None:
         """Add each row to its cell, or all to cell 0. A negative cell takes nothing."""
         count, width = self._sums.size, self._sums.layout.width
-        mixed = cells if cells is not None and count > _DRAFTED_CELLS and _mixed(cells) else None
 
         def work(share: Share) -> np.ndarray:
             (own, rows, wanted), found = share, np.zeros_like(faults)
-            if mixed is not None and (self.scatters or self._drafts(rows[1] - rows[0])):
-                self._scatter(chunk, mixed, share, found)
+            may_scatter = self.scatters or self._drafts(rows[1] - rows[0])
+            if cells is not None and may_scatter and _mixed(cells):
+                self._scatter(chunk, cells, share, found)
                 return found
             space, source = accumulate.workspace(width), chunk.rows()
             for order, starts in runs(cells, rows, wanted, count, width):

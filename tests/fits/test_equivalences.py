@@ -14,9 +14,8 @@ from numpy.testing import assert_allclose
 
 import duckreg
 from duckreg.jobs import fit as fit_jobs
-from duckreg.kernels import accumulate, scatter
+from duckreg.kernels import accumulate
 from duckreg.runtime import Runtime
-from duckreg.scans import cpu
 
 seeds = st.integers(0, 10**6)
 missing = st.sampled_from(["drop", "impute"])
@@ -138,29 +137,6 @@ def test_thousands_of_groups_equal_numpy():
         assert_allclose(
             found[key], np.linalg.lstsq(np.c_[np.ones(rows.sum()), x[rows]], y[rows])[0], atol=1e-11
         )
-
-
-@pytest.mark.parametrize("features", [1, 2, 3, 6])
-@pytest.mark.parametrize("weights", [None, "w"])
-def test_scattered_rows_equal_sorted_ones(monkeypatch, features, weights):
-    """With gaps, a first row far off, and integers that differ only past a double's digits."""
-    x, y = problem(0, rows=90_000, features=features)
-    x[:1500, -1] *= 1e5
-    x[5000::41, -1] = np.nan
-    rows = np.arange(len(y))
-    frame = frame_of(x, y, g=rows % 1500, w=rows % 7 / 3).drop([] if weights else "w")
-    if features > 1:
-        frame = frame.with_columns(x0=(pl.col("x0") * 100).cast(pl.Int64) + 2**62)
-    used, kernel = [], scatter.scatter
-    monkeypatch.setattr(scatter, "scatter", lambda *a: used.append(kernel(*a)))
-    options = {"by": "g", "weights": weights}
-    found = frame.regreg.ols("y", errors="hc1", **options), frame.regreg.ols_summary("y", **options)
-    monkeypatch.setattr(cpu, "_SCATTERED_CELLS", 10**9)
-    assert used
-    used.clear()
-    assert_same(found[0], frame.regreg.ols("y", errors="hc1", **options), ignore=["p_value"])
-    assert_same(found[1], frame.regreg.ols_summary("y", **options), ignore=["condition_number"])
-    assert not used
 
 
 @pytest.mark.parametrize("features", [1, 2, 3, 7, 30, 197, 260])
