@@ -231,4 +231,9 @@ def sort_order(columns: Sequence[pa.Array]) -> np.ndarray:
 
 def group_order(keys: pa.RecordBatch | None) -> np.ndarray:
     """Group numbers by ascending key. Without keys there is one group."""
-    return np.zeros(1, np.int64) if keys is None else sort_order(keys.columns)
+    if keys is None:
+        return np.zeros(1, np.int64)
+    first, *others = keys.columns
+    if others or first.null_count or not pa.types.is_integer(first.type):
+        return sort_order(keys.columns)
+    return np.argsort(first.to_numpy())  # several times faster, since no two are equal

@@ -46,7 +46,7 @@ WIDEST = PAIRED - 1  # a row of zeros then pads the last vector of products
 _STAGED = (ROWS + 1) * PAIRED + LANES
 
 # A cell is fetched this many rows before its turn.
-_AHEAD = 8
+_AHEAD = 12
 
 # A cell takes a new shift from a value that is this many times smaller than its own.
 FAR = 1024.0
@@ -205,6 +205,18 @@ def _fetch_shift(cells: Targets, cell: int, width: int) -> None:
 
 
 @routine
+def _fetch_first(block: Block, count: int, ids: Pointer, cells: Targets) -> None:
+    """Later rows have their cells fetched by earlier ones."""
+    for i in range(min(2 * _AHEAD, count)):
+        _fetch_shift(cells, ids[block.order[i]], block.width)
+    for i in range(min(_AHEAD, count)):
+        own = cell_at(cells, ids[block.order[i]], block.width)
+        for k in range(0, cells.stride, 8):
+            prefetch(own.high, k)
+            prefetch(own.low, k)
+
+
+@routine
 def _shift_rows(
     block: Block,
     start: int,
@@ -233,11 +245,11 @@ def _shift_rows(
 
 @routine
 def _add_products(
-    block: Block, start: int, stop: int, ids: Pointer, cells: Targets, staged: Staged
+    block: Block, span: tuple[int, int], count: int, ids: Pointer, cells: Targets, staged: Staged
 ) -> None:
-    for i in range(start, stop):
+    for i in range(*span):
         own = cell_at(cells, ids[block.order[i]], block.width)
-        coming = cell_at(cells, ids[block.order[min(i + _AHEAD, stop - 1)]], block.width)
+        coming = cell_at(cells, ids[block.order[min(i + _AHEAD, count - 1)]], block.width)
         row, row_low = at(staged.high, i * staged.stride), at(staged.low, i * staged.stride)
         if block.values[i] > 0:
             add_products(own, row, row_low, coming)
@@ -280,8 +292,9 @@ def scatter(
     while row < span[1]:
         count, row = pick_rows(block.order, pointer(ids), row, span[1], wanted, since)
         if count:
+            _fetch_first(block, count, pointer(ids), targets)
             start, staged = ZERO, stage_rows(block, count, tally, pointer(work), True)
             while start < count:
                 stop = _shift_rows(block, start, count, pointer(ids), targets, staged, counted)
-                _add_products(block, start, stop, pointer(ids), targets, staged)
+                _add_products(block, (start, stop), count, pointer(ids), targets, staged)
                 start = stop
