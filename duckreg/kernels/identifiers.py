@@ -8,7 +8,7 @@ from duckreg.kernels.jit import kernel
 from duckreg.kernels.simd import pointer, prefetch
 
 _ODD = 0x2545F4914F6CDD1D
-_AHEAD = 16
+_AHEAD, _WORDS_AHEAD = 16, 256
 _GREATEST = 2**63 - 1
 
 
@@ -25,6 +25,7 @@ def look_up(table: np.ndarray, least: int, words: np.ndarray, ids: np.ndarray) -
     places, size = pointer(table), np.uint64(len(table))
     low, high = _GREATEST, -_GREATEST - 1
     for i in range(len(words)):
+        prefetch(pointer(words), i + _WORDS_AHEAD)
         place = np.uint64(words[i] - least)
         ids[i] = places[place] - 1 if place < size else -1
         if ids[i] < 0:

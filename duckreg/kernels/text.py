@@ -3,7 +3,7 @@
 import numpy as np
 
 from duckreg.kernels.jit import Pointer, kernel, routine
-from duckreg.kernels.simd import at, load_word, pointer, typed
+from duckreg.kernels.simd import at, load_word, pointer, prefetch, typed
 
 _ODD = 0x2545F4914F6CDD1D
 _LOW_BITS = 0xFFFFFFFF
@@ -15,6 +15,9 @@ _INLINE = 12
 # Words of an entry. The tail of long text is its hash.
 _WORDS = 4
 _HEAD, _TAIL, _ADDRESS, _ROW = range(_WORDS)
+
+# Views, and long text, are asked for this many bytes ahead.
+_AHEAD = 2048
 
 # The table stays sparse: a collision costs a mispredicted branch on every row.
 _PLACES_PER_ENTRY = 8
@@ -76,12 +79,14 @@ def number_views(
         places[_place(places, mask, entries, entry[_HEAD], entry[_TAIL], entry[_ADDRESS])] = k
     for i in range(len(ids)):
         row = first + i
+        prefetch(pointer(views), 2 * row + _AHEAD // 8)
         if validity and not typed(validity, np.uint8)[row >> 3] >> (row & 7) & 1:
             ids[i] = 0
             continue
         head, tail, address = pointer(views)[2 * row], pointer(views)[2 * row + 1], 0
         if head & _LOW_BITS > _INLINE:
             address = pointer(buffers)[tail & _LOW_BITS] + (tail >> 32)
+            prefetch(typed(address, np.uint8), _AHEAD)
             tail = _hash_long(address, head & _LOW_BITS)
         place = _place(places, mask, entries, head, tail, address)
         if places[place] == 0:

@@ -1,6 +1,6 @@
 """Share a chunk's rows among threads that each run the Numba row kernel."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -99,11 +99,17 @@ class CpuKernel:
         many = sums.size * width**2 > _DRAFTED_PRODUCTS
         return many and enough and self._fits_rows_of(scatter.WIDEST)
 
+    def _should_scatter(self, cells: np.ndarray, rows: int) -> bool:
+        return (self.scatters or self._drafts(rows)) and _mixed(cells)
+
     def _share(self, rows: tuple[int, int]) -> list[Share]:
         sums, runtime, size = self._sums, self._runtime, rows[1] - rows[0]
-        width, bytes_ = sums.layout.width, sums.bytes_for(sums.size, sums.slots)
+        width = sums.layout.width
         least = max(accumulate.shortest_plain_run(width), _VALUES_PER_THREAD // width)
-        parts, spare = runtime.split(size, least), _MOST_PRIVATE_BYTES // bytes_
+        if size < 2 * least or runtime.threads == 1:
+            return [Share(sums, rows, (0, sums.size))]
+        parts, bytes_ = runtime.split(size, least), sums.bytes_for(sums.size, sums.slots)
+        spare = _MOST_PRIVATE_BYTES // bytes_
         long = size > _ROWS_PER_MERGE * sums.size * len(parts)
         few = sums.size <= _FEW_CELLS or (bytes_ <= _FEW_BYTES and long)
         if not few or (spare < len(parts) - 1 < sums.size):
@@ -121,34 +127,38 @@ class CpuKernel:
         """Add each row to its cell, or all to cell 0. A negative cell takes nothing."""
         count, width = self._sums.size, self._sums.layout.width
 
-        def work(share: Share) -> np.ndarray:
-            (own, rows, wanted), found = share, np.zeros_like(faults)
-            may_scatter = self.scatters or self._drafts(rows[1] - rows[0])
-            if cells is not None and may_scatter and _mixed(cells):
+        def work(share: Share, found: np.ndarray) -> None:
+            own, rows, wanted = share
+            if cells is not None and self._should_scatter(cells, rows[1] - rows[0]):
                 self._scatter(chunk, cells, share, found)
-                return found
+                return
             space, source = accumulate.workspace(width), chunk.rows()
             for order, starts in runs(cells, rows, wanted, count, width):
-                ordered = source._replace(order=order)
+                ordered = source if cells is None else source._replace(order=order)
                 accumulate.accumulate(ordered, starts, wanted[0], own.cells, found, space)
-            return found
 
-        for found in self._runtime.map(work, self._share((0, chunk.size))):
-            faults += found
+        self._run(work, (0, chunk.size), faults)
 
     def add_arrays(
         self, empty: Chunk, columns: ColumnArrays, rows: tuple[int, int], faults: np.ndarray
     ) -> None:
         """Add some rows of columns that are stored as those of the `empty` chunk, to cell 0."""
 
-        def work(share: Share) -> np.ndarray:
-            found, space = np.zeros_like(faults), accumulate.workspace(len(empty.buffers.columns))
-            source = empty.rows()._replace(columns=empty.buffers.columns.copy())
+        def work(share: Share, found: np.ndarray) -> None:
+            views = empty.buffers.columns.copy()
+            source, space = empty.rows()._replace(columns=views), accumulate.workspace(len(views))
             where = columns.arrays, columns.starts(), share.rows
             streams.accumulate_arrays(source, *where, share.sums.cells, found, space)
-            return found
 
-        for found in self._runtime.map(work, self._share(rows)):
+        self._run(work, rows, faults)
+
+    def _run(
+        self, work: Callable[[Share, np.ndarray], None], rows: tuple[int, int], faults: np.ndarray
+    ) -> None:
+        shares = self._share(rows)
+        tallies = [faults, *(np.zeros_like(faults) for _ in shares[1:])]
+        self._runtime.map(lambda task: work(*task), list(zip(shares, tallies, strict=True)))
+        for found in tallies[1:]:
             faults += found
 
     def _scatter(self, chunk: Chunk, cells: np.ndarray, task: Share, faults: np.ndarray) -> None:

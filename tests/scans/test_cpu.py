@@ -1,5 +1,7 @@
 """Each way for rows to reach their cells gives the same sums."""
 
+from dataclasses import replace
+
 import numpy as np
 import polars as pl
 import pytest
@@ -13,11 +15,8 @@ from duckreg.scans import cpu
 
 @pytest.fixture(params=[1, 3])
 def threads(request, monkeypatch):
-    def split(self, count, least):
-        parts = max(1, min(request.param, count // max(least, 1)))
-        return [(count * k // parts, count * (k + 1) // parts) for k in range(parts)]
-
-    monkeypatch.setattr(Runtime, "split", split)
+    start = Runtime.start
+    monkeypatch.setattr(Runtime, "start", lambda *a: replace(start(*a), threads=request.param))
     monkeypatch.setattr(cpu, "_VALUES_PER_THREAD", 1)
 
 
