@@ -80,7 +80,14 @@ def odd_groups():
     def grouped(rows):
         return rows.group_by("g").agg(w=lin_reg(rows, l2_reg=10))
 
-    for name, key in [("sorted", keys.sort()), ("text", "store " + keys.cast(pl.String))]:
+    text = "store " + keys.cast(pl.String)
+    kinds = {
+        "sorted": keys.sort(),
+        "text": text,
+        "long text": "the name of some " + text,
+        "Categorical": text.cast(pl.Categorical),
+    }
+    for name, key in kinds.items():
         rows = frame.with_columns(g=key)
         ours = lambda: rows.regreg.ridge("y", 10, by="g")
         yield Case(

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from duckreg.kernels.arrow import ABSENT, read_column, view_at
+from duckreg.kernels.arrow import ABSENT, FLOAT64, read_column, view_at
 from duckreg.kernels.jit import Pointer, inlined, kernel, routine
 from duckreg.kernels.simd import (
     LANES,
@@ -22,6 +22,7 @@ from duckreg.kernels.simd import (
     load,
     magnitude,
     pointer,
+    prefetch,
     splat,
     store,
     total,
@@ -109,6 +110,18 @@ def open_block(rows: Rows) -> Block:
 @routine
 def source_row(block: Block, position: int) -> int:
     return np.int64(block.order[position]) if block.gather else position  # type: ignore[return-value]
+
+
+@routine
+def next_rows(block: Block, j: int, start: int) -> Pointer:
+    """Where column j's next block will come from, so that memory works while we multiply."""
+    row = source_row(block, start)
+    in_line = start == 0 or row == source_row(block, start - 1) + 1
+    if j < block.width and in_line:
+        column = view_at(block.columns, j)
+        if column.storage == FLOAT64:
+            return at(typed(column.data, np.float64), column.first + row + ROWS)
+    return block.values
 
 
 @routine
@@ -295,8 +308,9 @@ def pack(block: Block, start: int, count: int, shift: Pointer, faults: Pointer) 
         kept += roots[i] > 0
     block.squares[0] = _sum_squares(roots, count)
     for j in range(1, block.width):
-        column = at(block.values, j * STRIDE)
+        column, ahead = at(block.values, j * STRIDE), next_rows(block, j, start)
         for i in range(0, count, LANES):
+            prefetch(ahead, i)
             value = load(column, i) * load(roots, i)
             store(column, i, if_nan(value, splat(0.0), value))
         block.squares[j] = _sum_squares(column, count)

@@ -10,7 +10,7 @@ import numpy as np
 
 from duckreg.kernels import gram
 from duckreg.kernels.accumulate import KEPT, Cells, accept_plain
-from duckreg.kernels.block import ROWS, Block, Rows, aligned_zeros, open_block, round_up
+from duckreg.kernels.block import ROWS, Block, Rows, aligned_zeros, next_rows, open_block, round_up
 from duckreg.kernels.double_double import packed
 from duckreg.kernels.jit import ONE, ZERO, Pointer, kernel, routine
 from duckreg.kernels.scatter import (
@@ -148,8 +148,8 @@ def _add_rows(
             prefetch(drafts, owners[i] * size + k)
     for i in range(count):
         if i & 31 == 0:  # meanwhile the next block is fetched, two columns in 32 rows
-            source = gram.next_rows(block, 1 + (i >> 5), ONE)
-            also = gram.next_rows(block, 9 + (i >> 5), ONE)
+            source = next_rows(block, 1 + (i >> 5), ONE)
+            also = next_rows(block, 9 + (i >> 5), ONE)
         prefetch(source, ROWS + 8 * (i & 31))
         prefetch(also, ROWS + 8 * (i & 31))
         prefetch(cells.counts, owners[i] * 4)

@@ -3,10 +3,7 @@
 import math
 from typing import Any
 
-import numpy as np
-
-from duckreg.kernels.arrow import FLOAT64, view_at
-from duckreg.kernels.block import ROWS, STRIDE, Block, round_up, source_row
+from duckreg.kernels.block import ROWS, STRIDE, Block, next_rows, round_up
 from duckreg.kernels.double_double import add, add_into, packed
 from duckreg.kernels.jit import Pointer, routine
 from duckreg.kernels.simd import (
@@ -20,7 +17,6 @@ from duckreg.kernels.simd import (
     prefetch,
     splat,
     store,
-    typed,
 )
 
 # Tiles per panel: 192 columns of a block stay in a 512 KB cache while the others stream past.
@@ -81,18 +77,6 @@ def _diagonal_tile(a: Pointer, count: int, ahead: Pointer, out: Pointer) -> None
     add_totals(out, 4, s10, s11, zero, zero)
     add_totals(out, 8, s20, s21, s22, zero)
     add_totals(out, 12, s30, s31, s32, s33)
-
-
-@routine
-def next_rows(block: Block, j: int, start: int) -> Pointer:
-    """Where column j's next block will come from, so that memory works while we multiply."""
-    row = source_row(block, start)
-    in_line = start == 0 or row == source_row(block, start - 1) + 1
-    if j < block.width and in_line:
-        column = view_at(block.columns, j)
-        if column.storage == FLOAT64:
-            return at(typed(column.data, np.float64), column.first + row + ROWS)
-    return block.values
 
 
 @routine

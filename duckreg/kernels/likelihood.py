@@ -16,6 +16,7 @@ from duckreg.kernels.block import (
     Block,
     Rows,
     aligned_zeros,
+    next_rows,
     open_block,
     pack,
     slot_values_of,
@@ -23,7 +24,7 @@ from duckreg.kernels.block import (
     source_row,
 )
 from duckreg.kernels.elementary import exp, larger, log1p, over, smaller
-from duckreg.kernels.gram import add_plain, next_rows, tile
+from duckreg.kernels.gram import add_plain, tile
 from duckreg.kernels.jit import Pointer, kernel, routine
 from duckreg.kernels.simd import (
     LANES,

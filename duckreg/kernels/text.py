@@ -12,6 +12,9 @@ _LOW_BITS = 0xFFFFFFFF
 # text longer than this, its buffer and its place there.
 _INLINE = 12
 
+# Shorter text takes as many steps as this, so that no branch depends on its length.
+_USUAL = 36
+
 # Words of an entry. The tail of long text is its hash.
 _WORDS = 4
 _HEAD, _TAIL, _ADDRESS, _ROW = range(_WORDS)
@@ -31,16 +34,16 @@ def _mix(word: int, more: int) -> int:
 @routine
 def _hash_long(address: int, size: int) -> int:
     word = load_word(address + size - 8) * _ODD
-    for k in range(4, size - 8, 8):
-        word = _mix(word, load_word(address + k))
+    for k in range(4, max(size, _USUAL) - 8, 8):
+        word = _mix(word, load_word(address + min(k, size - 8)))
     return word
 
 
 @routine
 def _same_long(address: int, other: int, size: int) -> bool:
     unlike = load_word(address + size - 8) ^ load_word(other + size - 8)
-    for k in range(4, size - 8, 8):
-        unlike |= load_word(address + k) ^ load_word(other + k)
+    for k in range(4, max(size, _USUAL) - 8, 8):
+        unlike |= load_word(address + min(k, size - 8)) ^ load_word(other + min(k, size - 8))
     return unlike == 0
 
 
