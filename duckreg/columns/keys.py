@@ -245,7 +245,11 @@ class ValueIndex:
         found = runtime.map(lambda p: text.first_rows(*source, first + p.start, ids[p]), parts)
         if max(map(len, found)) > self._limit:
             raise TooManyKeys
-        null = self._encode_plain(pa.nulls(1, array.type)) if array.null_count else np.int32([0])
+        null = (
+            self._encode_plain(pa.nulls(1, array.type))
+            if array.null_count
+            else np.zeros(1, np.int32)
+        )
         trades = []
         for part, rows in zip(parts, found, strict=True):
             picked = [None, pa.py_buffer(views[rows]), *data]

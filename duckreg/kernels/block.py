@@ -255,7 +255,7 @@ def _least(column: Pointer, roots: Pointer, count: int) -> float:
     return least if least < np.inf else np.nan
 
 
-@routine
+@inlined
 def anchor(block: Block, start: int, count: int, shift: Pointer) -> None:
     """Give each column that has no shift yet (NaN) its value of least magnitude in these rows.
 

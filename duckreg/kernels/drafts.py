@@ -88,11 +88,10 @@ def _settle(draft: Pointer, cell: Cell) -> bool:
 
 @routine
 def _renew_shift(shift: Pointer, draft: Pointer, cell: Cell, row: Pointer, movable: bool) -> None:
+    """Of the cell, and alike of its draft, which keeps a copy of the shift."""
     if movable and draft[0] > 0:
-        before, copy = (
-            on_stack(PAIRED),
-            Cell(draft, on_stack(_ENTRIES), on_stack(PAIRED), cell.width),
-        )
+        before = on_stack(PAIRED)
+        copy = Cell(draft, on_stack(_ENTRIES), on_stack(PAIRED), cell.width)
         for k in range(0, _ENTRIES, LANES):
             store(copy.low, k, splat(0.0))
         for j in range(cell.width):

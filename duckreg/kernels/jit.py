@@ -38,6 +38,8 @@ def routine(function: Function) -> Function:
 
 
 def inlined(function: Function) -> Function:
-    """A routine that is written into its callers. LLVM optimises a large one again at each level
-    of calls above it, so this spares the time to compile a level."""
+    """A routine that is written into its callers, which spares time to compile.
+
+    LLVM optimises a routine again at each level of calls above it.
+    """
     return cast(Function, numba.njit(error_model="numpy", inline="always")(function))

@@ -1,4 +1,4 @@
-"""Share a chunk's rows among threads that each run the Numba row kernel."""
+"""Share a chunk's rows among threads that each run one of the Numba row kernels."""
 
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -29,10 +29,10 @@ _DRAFTED_PRODUCTS, _DRAFTED_ROWS_PER_COLUMN = 5000, 5
 # Rows that lie in runs twice this long are summed faster where they lie.
 _RUN = 16
 
-_ALL_ROWS = np.empty(0, np.int32)
-
 # Less work than this many values does not repay waking a thread.
 _VALUES_PER_THREAD = 200_000
+
+_ALL_ROWS = np.empty(0, np.int32)
 
 
 class Share(NamedTuple):
@@ -93,14 +93,14 @@ class CpuKernel:
         return sums.slots == sums.layout.width <= widest and not sums.layout.categories
 
     def _drafts(self, rows: int) -> bool:
-        sums = self._sums
-        width = sums.layout.width
-        enough = rows >= _DRAFTED_ROWS_PER_COLUMN * width * sums.size
-        many = sums.size * width**2 > _DRAFTED_PRODUCTS
+        count, width = self._sums.size, self._sums.layout.width
+        enough = rows >= _DRAFTED_ROWS_PER_COLUMN * width * count
+        many = count * width**2 > _DRAFTED_PRODUCTS
         return many and enough and self._fits_rows_of(scatter.WIDEST)
 
     def _should_scatter(self, cells: np.ndarray, rows: int) -> bool:
-        return (self.scatters or self._drafts(rows)) and _mixed(cells)
+        short = rows < self._sums.size  # a sort takes time for every cell
+        return (self.scatters or self._drafts(rows)) and (short or _mixed(cells))
 
     def _share(self, rows: tuple[int, int]) -> list[Share]:
         sums, runtime, size = self._sums, self._runtime, rows[1] - rows[0]
@@ -161,8 +161,8 @@ class CpuKernel:
         for found in tallies[1:]:
             faults += found
 
-    def _scatter(self, chunk: Chunk, cells: np.ndarray, task: Share, faults: np.ndarray) -> None:
-        (own, rows, wanted), since = task, _ALL_ROWS
+    def _scatter(self, chunk: Chunk, cells: np.ndarray, share: Share, faults: np.ndarray) -> None:
+        (own, rows, wanted), since = share, _ALL_ROWS
         source = chunk.rows(np.zeros(block.ROWS, np.int32)), cells, rows, wanted
         target = own.cells, not self._keep_shifts, faults, scatter.workspace()
         if self._drafts(rows[1] - rows[0]):

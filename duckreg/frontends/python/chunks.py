@@ -14,6 +14,9 @@ from duckreg.scans.cpu import CpuKernel
 # Fewer chunks are as well taken one by one, and shorter ones are better copied together.
 _LEAST_CHUNKS, _LEAST_ROWS = 8, 512
 
+# A smaller frame takes no time to copy, and does not repay compiling the kernel.
+_LEAST_VALUES = 2**20
+
 # An interrupt waits for no more values than this.
 _VALUES_AT_ONCE = 2**27
 
@@ -21,7 +24,9 @@ _VALUES_AT_ONCE = 2**27
 def sum_in_place(job: Job, frame: pl.DataFrame, schema: pa.Schema) -> bool:
     """Give the job all rows of a frame whose batches have this schema, or none and return False."""
     many = _LEAST_CHUNKS <= frame.n_chunks() <= frame.height // _LEAST_ROWS
-    if not (many and isinstance(job, FitJob) and job.store is None and job.sibling()):
+    if not many or frame.height * frame.width < _LEAST_VALUES:
+        return False
+    if not (isinstance(job, FitJob) and job.store is None and job.sibling()):
         return False
     layout = job.layout
     readable = all(map(storage, schema.types)) and {pl.Int128, pl.UInt128}.isdisjoint(frame.dtypes)

@@ -42,6 +42,7 @@ def used(monkeypatch):
     calls, kernel = [], streams.accumulate_arrays
     monkeypatch.setattr(streams, "accumulate_arrays", lambda *a: calls.append(kernel(*a)))
     monkeypatch.setattr(chunks, "_VALUES_AT_ONCE", 35_000)
+    monkeypatch.setattr(chunks, "_LEAST_VALUES", 0)
     return calls
 
 
