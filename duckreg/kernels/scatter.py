@@ -266,7 +266,7 @@ def pick_rows(
         if len(since):
             count += row >= pointer(since)[min(cell, cells)]
         else:
-            count += cell < cells
+            count += bool(cell < cells)
         row += 1
     return count, row
 
