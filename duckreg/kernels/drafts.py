@@ -1,7 +1,7 @@
 """The plain route for many narrow cells: add each row's products to a draft of its cell.
 
-A draft is a triangle of plain doubles. It joins its cell if it passes the check that a run must
-pass. If not, `duckreg.kernels.scatter` adds its rows, and the cell's later ones, exactly.
+A draft is a triangle of plain doubles. It joins its cell if that stays well conditioned. If not,
+`duckreg.kernels.scatter` adds its rows, and the cell's later ones, exactly.
 """
 
 from typing import Any, NamedTuple
@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from duckreg.kernels import gram
-from duckreg.kernels.accumulate import KEPT, Cells, accept_plain
+from duckreg.kernels.accumulate import KEPT, Cells
 from duckreg.kernels.block import ROWS, Block, Rows, aligned_zeros, next_rows, open_block, round_up
-from duckreg.kernels.double_double import packed
+from duckreg.kernels.double_double import add_into, packed
 from duckreg.kernels.jit import ONE, ZERO, Pointer, kernel, routine
 from duckreg.kernels.scatter import (
     FAR,
@@ -47,6 +47,9 @@ from duckreg.kernels.simd import (
 # this many rows.
 _MOST_ROWS = 512
 
+# Stricter than for a long run, since exact sums cost less here: twelve digits are left at worst.
+_LEAST_EIGENVALUE = 1e-4
+
 # A draft is fetched this many rows before its turn.
 _AHEAD = 12
 
@@ -80,7 +83,12 @@ def _settle(draft: Pointer, cell: Cell) -> bool:
     for i in range(cell.width):
         for j in range(i + 1):
             tiles[gram.tiled(i, j)] = draft[packed(i, j)]
-    accepted = accept_plain(tiles, cell.width, on_stack(_CHECK), cell.high, cell.low)
+        diagonal = packed(i, i)
+        tiles[gram.tiled(i, i)] -= _LEAST_EIGENVALUE * (draft[diagonal] + cell.high[diagonal])
+    accepted = gram.well_conditioned(tiles, cell.high, cell.width, on_stack(_CHECK))
+    if accepted:
+        for k in range(packed(cell.width, ZERO)):
+            add_into(cell.high, cell.low, k, draft[k], 0.0)
     for k in range(0, packed(cell.width, ZERO), LANES):
         store(draft, k, splat(0.0 if accepted else np.nan))
     return accepted
