@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-import torch
+from torch import Tensor
 
-from duckreg.fits.estimator import Estimator
+from duckreg.fits.estimator import Estimator, Validated
 from duckreg.fits.tables import Fit
 from duckreg.problems.design import Design, Designs
 from duckreg.request.parse import Request
@@ -18,9 +18,22 @@ class HeldOut(NamedTuple):
 
     owner: np.ndarray  # position among the groups that were asked for
     weight: np.ndarray  # of the fold
-    loss: np.ndarray  # [sets, K]
     rows: np.ndarray  # of the training set
-    fit: Fit | None  # unless the loss could be had without it
+    paths: Validated
+
+
+class _PathEnds(NamedTuple):
+    groups: np.ndarray  # each training set's
+    stated: StatedPenalty
+    penalties: np.ndarray
+    coefficients: Tensor | None
+
+    def start_for(
+        self, groups: np.ndarray, stated: StatedPenalty, penalties: np.ndarray
+    ) -> Tensor | None:
+        """The coefficients, if these paths continue those."""
+        same = stated is self.stated and np.array_equal(groups, self.groups)
+        return self.coefficients if same and (penalties[:, 0] < self.penalties).all() else None
 
 
 class Fitter:
@@ -30,6 +43,7 @@ class Fitter:
 
     def __init__(self, designs: Designs, request: Request) -> None:
         self.designs, self.request = designs, request
+        self._ends: dict[int, _PathEnds] = {}  # of the latest paths, by split
 
     def design(self, groups: np.ndarray) -> Design:
         """Begin a batch."""
@@ -43,13 +57,13 @@ class Fitter:
     ) -> Iterator[HeldOut]:
         """For some groups of the batch, at penalties [groups, K]."""
         options = self.request.options
-        for split in self.designs.splits(groups, options.intercept, options.split == "forward"):
-            estimator, fit = self.estimator(split.training, stated), None
-            if (rss := estimator.quick_errors(split.held_out, penalties[split.owner])) is None:
-                fit = estimator.fit(penalties[split.owner])
-                w = torch.from_numpy(fit.coefficients).to(split.held_out.device)
-                rss = split.held_out.accurate_rss(w).cpu().numpy()
-            yield HeldOut(split.owner, split.held_weight, rss, split.training.rows, fit)
+        splits = self.designs.splits(groups, options.intercept, options.split == "forward")
+        for k, split in enumerate(splits):
+            own, owners, ends = penalties[split.owner], groups[split.owner], self._ends.get(k)
+            start = ends and ends.start_for(owners, stated, own)
+            paths = self.estimator(split.training, stated).validated(split.held_out, own, start)
+            self._ends[k] = _PathEnds(owners, stated, own[:, -1], paths.last)
+            yield HeldOut(split.owner, split.held_weight, split.training.rows, paths)
 
     def complete(self, design: Design, fit: Fit) -> None:
         """End a batch: make its fit ready for the table."""

@@ -21,6 +21,9 @@ _FAINT, _UNHIDDEN = 0.1, 0.3
 # or until the correlation is down to rounding.
 _CROWDED, _IMPERCEPTIBLE = 0.5, 1e-14
 
+# There, a falling error is followed only if this many decades at its rate would make it the least.
+_HOPEFUL_DECADES = 10
+
 _MOST_DECADES = 40
 
 
@@ -47,14 +50,11 @@ def held_out_curve(
     designs, request, pieces = fitter.designs, fitter.request, []
     failure, crowded = np.full(len(groups), OK), np.zeros(penalties.shape, bool)
     for held in fitter.held_out(groups, stated, penalties):
-        loss = held.loss
-        if (fit := held.fit) is not None:
-            loss = np.where(fit.failure == OK, loss, np.nan)
-            for cause in (NOT_CONVERGED, SEPARATED):
-                np.maximum.at(failure, held.owner[(fit.failure == cause).any(1)], cause)
-            terms_in = np.count_nonzero(fit.coefficients, -1)
-            np.logical_or.at(crowded, held.owner, terms_in >= _CROWDED * held.rows[:, None])
-        pieces.append((held.owner, held.weight[:, None], loss))
+        loss, failed, terms_in, _ = held.paths
+        for cause in (NOT_CONVERGED, SEPARATED):
+            np.maximum.at(failure, held.owner[(failed == cause).any(1)], cause)
+        np.logical_or.at(crowded, held.owner, terms_in >= _CROWDED * held.rows[:, None])
+        pieces.append((held.owner, held.weight[:, None], np.where(failed == OK, loss, np.nan)))
     none = np.empty(0, np.int64), np.empty((0, 1)), np.empty((0, penalties.shape[1]))
     owner, weight, rss = map(np.concatenate, zip(none, *pieces, strict=True))
 
@@ -89,11 +89,15 @@ def searched_curve(fitter: Fitter, groups: np.ndarray, whole: Estimator) -> Curv
     hiding = np.inf if past_spectrum else _UNHIDDEN * whole.hiding_penalty()
     end, before, last = penalties[:, -1], mse[:, -2] if count > 1 else np.inf, mse[:, -1]
     for _ in range(_MOST_DECADES):
-        faint = whole.faintest(np.nan_to_num(np.fmin.reduce(mse, 1)) * design.weight)
+        least = np.nan_to_num(np.fmin.reduce(mse, 1))
+        faint = whole.faintest(least * design.weight)
         sparse = whole.underdetermined & ~crowded.any(1) & (end > _IMPERCEPTIBLE * faint)
+        # Folds that come to fit their rows exactly have errors that level off.
+        in_vain = whole.underdetermined & crowded.any(1)
+        in_vain &= (before - last) * decade * _HOPEFUL_DECADES < last - least
+        falling = (last < before * (1 - _FLAT)) & ~in_vain
         early = not past_spectrum and end > np.minimum(_FAINT * faint, hiding)
-        unfinished = (last < before * (1 - _FLAT)) | early
-        going &= (unfinished | sparse) & (last > rounding) & (rounding > 0)
+        going &= (falling | early | sparse) & (last > rounding) & (rounding > 0)
         if not going.any():
             break
         powers = np.arange(1, max(2, decade[going].max()) + 1)

@@ -1,10 +1,10 @@
 """The jobs that sum their rows and then solve: every fit, the matrices, and `moments`."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 
 import polars as pl
 import pyarrow as pa
-import torch
 
 from duckreg.columns.batches import HeldRows, RowStore
 from duckreg.columns.guards import not_numbers
@@ -62,10 +62,18 @@ def _added_to_squares(request: Request) -> float:
     return (request.options.penalty or 0.0) if plain else 0.0
 
 
-def solve(designs: Designs, request: Request, *second_look: SecondLook) -> pl.DataFrame:
+def gram_values(designs: Designs) -> int:
+    return len(designs.kept) * designs.most_folds * len(designs.terms) ** 2
+
+
+def tabulate(designs: Designs, request: Request, *second_look: SecondLook) -> pl.DataFrame:
     designs.require_rows(may_drop_most="missing" in request.given)
-    with torch.inference_mode():
-        return TABLES[request.function.job](designs, request, *second_look)
+    return TABLES[request.function.job](designs, request, *second_look)
+
+
+def solve(designs: Designs, request: Request, *second_look: SecondLook) -> pl.DataFrame:
+    work = partial(tabulate, designs, request, *second_look)
+    return designs.runtime.solve(work, gram_values(designs))
 
 
 class FitJob(Job):
@@ -151,7 +159,7 @@ class FitJob(Job):
 
     def sibling(self) -> "FitJob | None":
         # Equal rows are dealt into random folds in turn, which only one dealer can do.
-        shared = self.layout.folds is not None or self.runtime.device.type != "cpu"
+        shared = self.layout.folds is not None or self.runtime.on_gpu
         if shared or self.layout.width > _SIBLING_WIDTH:
             return None
         job = FitJob(self.task, self.columns, self.runtime.on_one_thread(), self.layout)
@@ -165,6 +173,7 @@ class FitJob(Job):
 class MomentsJob(FitJob):
     def end_scan(self) -> None:
         self._moments = self.summary(last=True)
+        self._moments.sums.resident.clear()  # they outlive the call
         guard_levels(self.layout, self._moments.levels)
 
     def finish(self) -> Summary:

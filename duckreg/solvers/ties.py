@@ -8,11 +8,12 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
-from duckreg.solvers.active_set import Point, inverse_lengths, minimise
+from duckreg.solvers.active_set import Point, in_batches, inverse_lengths, minimise, resolution_at
 from duckreg.solvers.linalg import REGULAR, exceeds, in_original_units, masked, null_vectors
 from duckreg.solvers.loss import Gram, Loss, leading, take_rows
-from duckreg.solvers.nullspace import NullSpace
+from duckreg.solvers.nullspace import NullSpace, null_space
 from duckreg.solvers.penalty import Penalty
 
 # In resolutions: a group pulled this close to its penalty could be in the model at no cost.
@@ -29,42 +30,50 @@ def shorten(loss: Loss, penalty: Penalty, w: Tensor, heartbeat: Callable[[], Non
     """Change path coefficients [B, K, P] in place."""
     if not isinstance(loss, Gram) or (penalty.l2 > _NO_RIDGE * loss.squares[:, None, :-1]).all():
         return
-    doubtful = (~exceeds(loss.xx, REGULAR)).nonzero()[:, 0]
-    if not len(doubtful):
+    if loss.terms < _MANY_TERMS and exceeds(loss.xx, REGULAR).all():
         return
-    if len(doubtful) < len(w):
-        loss, penalty = Gram(loss.matrix[doubtful]), penalty[doubtful]
-    path = w[doubtful]
-    descents = loss.descent(path) - penalty.l2 * path
-
-    def point(k: int) -> Point:
-        heartbeat()
-        return Point(loss, penalty[:, k], path[:, k], descents[:, k])
-
-    tied = torch.stack([_tied(point(k)) for k in range(w.shape[1])], 1)
+    descents = torch.addcmul(loss.descent(w), penalty.l2, w, value=-1)
+    tied = _tied(loss, penalty, w, descents)
     ever = tied.any(1)
-    index = leading(ever)
-    # The terms that are ever tied may be independent, which is worth a try unless nearly all are.
-    if index.shape[1] < 0.9 * loss.terms:
-        block = masked(loss.block(index), ever.gather(1, index))
-        if exceeds(block, REGULAR).all():
-            return
-    space = None
+    places, matrix = _among(loss, penalty, ever)
+    doubtful = ~exceeds(matrix[:, :-1, :-1], REGULAR)
+    if not doubtful.any():
+        return
     # A group's terms move only together, which the null space of single terms does not tell.
-    if penalty.group is None and loss.terms >= _MANY_TERMS and loss.repays_null_space(ever):
-        space = loss.null_space if loss.null_space.clear.all() else None
-    for k in range(w.shape[1]):
-        w[doubtful, k] = shortest_among(point(k), tied[:, k], space)
+    many = penalty.group is None and len(places) >= _MANY_TERMS and loss.repays_null_space(ever)
+    if many and loss.null_space.clear.all():
+        for k in range(w.shape[1]):
+            heartbeat()
+            point = Point(loss, penalty[:, k], w[:, k], descents[:, k])
+            w[:, k] = shortest_among(point, tied[:, k], loss.null_space)
+        return
+    penalty, own = penalty.restricted(places), w[:, :, places]
+    descents, tied = descents[:, :, places], tied[:, :, places]
+    for at in in_batches(doubtful[:, None] & tied.any(-1), matrix[0].numel()):
+        heartbeat()
+        point = Point(Gram(matrix[at[0]]), penalty[at], own[at], descents[at])
+        own[at] = shortest_among(point, tied[at])
+    w[:, :, places] = own
 
 
-def _tied(point: Point) -> Tensor:
-    loss, penalty = point.loss, point.penalty
-    scales = inverse_lengths(loss, penalty)
-    _, excess, resolution = point.faults(*scales)
-    if penalty.signs is not None:  # an unpenalised term is tied when nothing pulls it either way
-        excess = ((penalty.lean(point.descent) - penalty.l1) * scales[0]) * ~point.inside
-    tied = (excess >= -TIE * resolution) & (scales[1] > 0) & (resolution > 0)
-    return tied & (penalty.l2 <= _NO_RIDGE * loss.squares[:, :-1])
+def _among(loss: Gram, penalty: Penalty, marked: Tensor) -> tuple[Tensor, Tensor]:
+    """Some terms, among them all that are marked [B, P], and their Gram matrices with y."""
+    marked = penalty.total(marked.double()) > 0
+    places = marked.any(0).nonzero()[:, 0]
+    if marked.sum(-1).max() > 0.9 * loss.terms:  # not worth a copy
+        return torch.arange(loss.terms, device=loss.device), loss.matrix
+    index = pad(places, (0, 1), value=loss.terms)
+    keep = pad(marked[:, places], (0, 1), value=True)
+    return places, masked(loss.block(index.expand(len(marked), -1)), keep)
+
+
+def _tied(loss: Loss, penalty: Penalty, w: Tensor, descents: Tensor) -> Tensor:
+    """[B, K, P]. An unpenalised term is tied when nothing pulls it either way."""
+    per_length, resolution = inverse_lengths(loss, penalty)[1][:, None], resolution_at(loss, w)
+    excess = (penalty.lean(descents) - penalty.l1).mul_(per_length)
+    tied = (penalty.norm(w) > 0) | (excess >= -TIE * resolution)
+    tied &= (per_length > 0) & (resolution > 0)
+    return tied & (penalty.l2 <= _NO_RIDGE * loss.squares[:, None, :-1])
 
 
 def shortest_among(point: Point, tied: Tensor, space: NullSpace | None = None) -> Tensor:
@@ -91,6 +100,8 @@ def shortest_among(point: Point, tied: Tensor, space: NullSpace | None = None) -
     if space is not None:
         null = along_directions(take_rows(space.within(tied), index))
         scale = space.scale.gather(1, index)
+    elif (own := _own_null_space(point, index, keep)) is not None:
+        null, scale = along_directions(own.basis), own.scale
     elif (spectrum := loss.spectrum(index, along_directions)) is not None:
         null, scale = null_vectors(*spectrum[:2]), spectrum[2]
     else:
@@ -102,6 +113,15 @@ def shortest_among(point: Point, tied: Tensor, space: NullSpace | None = None) -
     if members is not None:
         after = (after[:, None] @ members)[:, 0]
     return w.scatter(1, index, torch.where(keep, after * direction + 0.0, w.gather(1, index)))
+
+
+def _own_null_space(point: Point, index: Tensor, keep: Tensor) -> NullSpace | None:
+    """Of the columns index[B, k] that are kept, if it is clear. A spectrum costs far more."""
+    loss = point.loss
+    if not isinstance(loss, Gram) or point.penalty.group is not None or keep.shape[1] < _MANY_TERMS:
+        return None
+    space = null_space(masked(loss.block(index), keep))
+    return space if space.clear.all() else None
 
 
 def _shortest_lengths(basis: Tensor, lengths: Tensor, limited: Tensor) -> Tensor:
@@ -121,7 +141,7 @@ def _shortest_lengths(basis: Tensor, lengths: Tensor, limited: Tensor) -> Tensor
         index = leading(near)
         keep = near.gather(1, index)
         rows = take_rows(basis, index) * keep[:, :, None]
-        matrix = torch.nn.functional.pad(rows @ rows.mT, (0, 1, 0, 1))
+        matrix = pad(rows @ rows.mT, (0, 1, 0, 1))
         matrix[:, -1] = matrix[:, :, -1] = torch.cat([-moved.gather(1, index) * keep, scale], 1)
         zeros = torch.zeros_like(rows[:, :, 0])
         non_negative = Penalty(zeros, zeros, None, torch.ones_like(zeros[0]))
