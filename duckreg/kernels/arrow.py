@@ -5,7 +5,20 @@ from typing import NamedTuple
 import numpy as np
 
 from duckreg.kernels.jit import Pointer, kernel, routine
-from duckreg.kernels.simd import at, pointer, prefetch, typed
+from duckreg.kernels.simd import (
+    LANES,
+    at,
+    gather_as_doubles,
+    if_set,
+    load,
+    load_as_doubles,
+    load_one,
+    pointer,
+    prefetch,
+    splat,
+    store,
+    typed,
+)
 
 (ABSENT, NULL, BIT, FLOAT64, FLOAT32, INT8, UINT8, INT16, UINT16, INT32, UINT32) = range(11)
 (DAYS, INT64, UINT64, TICKS, INT128, UINT128) = range(11, 17)
@@ -17,6 +30,9 @@ _NULL_COUNT, _OFFSET, _BUFFERS, _CHILDREN = 1, 2, 5, 6
 
 _LOW_BITS = 0xFFFFFFFF
 _WORD = 2.0**32
+
+# Values are asked for this many rows ahead of those being read, and their validity twice as far.
+_AHEAD = 512
 
 
 class View(NamedTuple):
@@ -48,19 +64,24 @@ def set_view(views: Pointer, j: int, view: View) -> None:
     words[0], words[1], words[2], words[3] = view
 
 
+@routine
+def view_of(array: Pointer, storage: int, first: int) -> View:
+    """Of an ArrowArray, from its row `first`."""
+    if storage <= NULL:
+        return View(storage, 0, 0, 0)
+    buffers = typed(array[_BUFFERS], np.int64)
+    validity = buffers[0] if array[_NULL_COUNT] != 0 else 0
+    return View(storage, buffers[1], validity, array[_OFFSET] + first)
+
+
 @kernel
 def describe(address: int, positions: np.ndarray, storage: np.ndarray, out: np.ndarray) -> None:
     """Find the buffers of some children of a struct in the Arrow C data interface."""
     parent = typed(address, np.int64)
     children = typed(parent[_CHILDREN], np.int64)
     for j in range(len(positions)):
-        data = validity = first = 0
-        if storage[j] > NULL:
-            child = typed(children[positions[j]], np.int64)
-            buffers = typed(child[_BUFFERS], np.int64)
-            data, validity = buffers[1], buffers[0] if child[_NULL_COUNT] != 0 else 0
-            first = parent[_OFFSET] + child[_OFFSET]
-        set_view(pointer(out), j, View(storage[j], data, validity, first))
+        child = typed(children[positions[j]] if storage[j] > NULL else 0, np.int64)
+        set_view(pointer(out), j, view_of(child, storage[j], parent[_OFFSET]))
 
 
 @routine
@@ -84,12 +105,16 @@ def _wide_integer(words: Pointer, signed: bool, shift: float) -> float:
 def _copy(
     data: Pointer, rows: Pointer, gather: bool, count: int, shift: float, out: Pointer
 ) -> None:
+    whole = count & -LANES
     if gather:
-        for i in range(count):
-            out[i] = np.float64(data[rows[i]]) - shift
+        for i in range(0, whole, LANES):
+            store(out, i, gather_as_doubles(data, at(rows, i)) - splat(shift))
     else:
-        for i in range(count):
-            out[i] = np.float64(data[i]) - shift
+        for i in range(0, whole, LANES):
+            prefetch(data, i + _AHEAD)
+            store(out, i, load_as_doubles(data, i) - splat(shift))
+    for i in range(whole, count):
+        out[i] = np.float64(load_one(data, rows[i] if gather else i)) - shift
 
 
 @routine
@@ -165,7 +190,7 @@ def _mark_infinite(
     """DuckDB stores an infinite date or timestamp as the largest integer."""
     largest = 2**31 - 1 if storage == DAYS else 2**63 - 1
     for i in range(count):
-        row = first + (rows[i] if gather else i)
+        row = first + (load_one(rows, i) if gather else i)
         value = typed(data, np.int32)[row] if storage == DAYS else typed(data, np.int64)[row]
         if abs(value) == largest:
             out[i] = np.inf
@@ -175,13 +200,16 @@ def _mark_infinite(
 def _mark_nulls(
     validity: int, first: int, rows: Pointer, gather: bool, count: int, out: Pointer
 ) -> None:
-    bits = typed(validity, np.uint8)
-    i = 0
-    while i < count:
+    bits, whole = typed(validity, np.uint8), 0 if gather else count & -32
+    prefetch(bits, (first + 2 * _AHEAD) >> 3)
+    for i in range(0, whole, 32):
+        row = first + i
+        word = np.int64(bits[(row + 31) >> 3]) << 32
+        for k in range(4):
+            word |= np.int64(bits[(row >> 3) + k]) << 8 * k
+        for k in range(0, 32, LANES):
+            store(out, i + k, if_set(word >> (row & 7) >> k, load(out, i + k), splat(np.nan)))
+    for i in range(whole, count):
         row = first + (rows[i] if gather else i)
-        byte = np.int64(bits[row >> 3])
-        if byte == 255 and not gather:
-            i += 8 - (row & 7)
-        else:
-            out[i] = out[i] if (byte >> (row & 7)) & 1 else np.nan
-            i += 1
+        valid = np.int64(load_one(bits, row >> 3)) >> (row & 7) & 1
+        typed(out, np.int64)[i] |= valid - 1  # all ones is a NaN, and takes no branch

@@ -35,3 +35,11 @@ def routine(function: Function) -> Function:
     """Compile a function that only kernels call."""
     compile_ = numba.njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
     return cast(Function, compile_(function))
+
+
+def inlined(function: Function) -> Function:
+    """A routine that is written into its callers, which spares time to compile.
+
+    LLVM optimises a routine again at each level of calls above it.
+    """
+    return cast(Function, numba.njit(error_model="numpy", inline="always")(function))
