@@ -96,7 +96,8 @@ class Sums:
         capacity, entries = self.cells.high.shape
         if size > capacity or self._shapes(slots)[0] > entries:
             self._require(size, slots)
-            room = max(size, capacity + capacity // 4) if size > capacity else capacity
+            # Later batches mostly bring a few more groups, which should not cost a copy.
+            room = max(size + size // 16, capacity + capacity // 4) if size > capacity else capacity
             levels = slots - self.layout.width - self.layout.imputed
             old, self.cells = self.cells, self._allocate(room, slots + levels // 16)
             for before, after in zip(old, self.cells, strict=True):

@@ -14,6 +14,7 @@ from duckreg.columns.types import Column
 from duckreg.columns.values import as_series, suits_polars
 from duckreg.columns.widening import unite
 from duckreg.errors import DuckregError, listing, repeated
+from duckreg.frontends.python.chunks import sum_in_place
 from duckreg.jobs import Job
 from duckreg.request.values import listed
 from duckreg.threads import require_polars_threads
@@ -100,17 +101,30 @@ def batch_rows(names: Sequence[str]) -> int:
 
 
 def _to_arrow(frame: pl.DataFrame) -> pa.RecordBatchReader:
+    """Polars first copies the chunks of a column into one, and the frame keeps that."""
     try:
         return pa.RecordBatchReader.from_stream(frame)
-    except pa.ArrowInvalid:  # Arrow has no 128-bit integers
-        try:
-            frame = frame.with_columns(pl.col(pl.Int128, pl.UInt128).cast(pl.Decimal(38, 0)))
-        except pl.exceptions.InvalidOperationError as error:
-            raise DuckregError(f"128-bit integers must have at most 38 digits: {error}") from None
-        return pa.RecordBatchReader.from_stream(frame)
+    except pa.ArrowInvalid:
+        return pa.RecordBatchReader.from_stream(_without_128_bits(frame))
+
+
+def _without_128_bits(frame: pl.DataFrame) -> pl.DataFrame:
+    """Arrow has no such integers."""
+    if {pl.Int128, pl.UInt128}.isdisjoint(frame.dtypes):
+        return frame
+    try:
+        return frame.with_columns(pl.col(pl.Int128, pl.UInt128).cast(pl.Decimal(38, 0)))
+    except pl.exceptions.InvalidOperationError as error:
+        raise DuckregError(f"128-bit integers must have at most 38 digits: {error}") from None
+
+
+def _chunks_of(frame: pl.DataFrame) -> Batches:
+    yield from _without_128_bits(frame).to_arrow(compat_level=pl.CompatLevel.newest()).to_batches()
 
 
 class PolarsSource(Source):
+    _chunked: tuple[pl.DataFrame, pa.Schema] | None = None
+
     def __init__(self, frame: pl.DataFrame | pl.LazyFrame) -> None:
         self.frame, self.threads = frame, pl.thread_pool_size()
         if isinstance(frame, pl.DataFrame):
@@ -131,13 +145,21 @@ class PolarsSource(Source):
         parts: Iterable[pl.DataFrame]
         if isinstance(frame, pl.LazyFrame):
             parts = frame.collect_batches(chunk_size=batch_rows(names))
-        elif frame.n_chunks() > 1 + frame.height // _LEAST_CHUNK_ROWS:
-            parts = (part.rechunk() for part in frame.iter_slices(batch_rows(names)))
-        else:
+        elif (chunks := max(frame.n_chunks("all"), default=1)) == 1:
             reader = _to_arrow(frame)
             return _opened(reader.schema, reader)
+        else:
+            parts = (part.rechunk() for part in frame.iter_slices(8 * batch_rows(names)))
         schema = _to_arrow(pl.DataFrame(schema=frame.collect_schema())).schema
+        if isinstance(frame, pl.DataFrame):
+            self._chunked = frame, schema
+            if chunks <= 1 + frame.height // _LEAST_CHUNK_ROWS:
+                return _opened(schema, _chunks_of(frame))
         return _opened(schema, (batch for part in parts for batch in _to_arrow(part)))
+
+    def deliver(self, job: Job, batches: Batches) -> None:
+        if self._chunked is None or not sum_in_place(job, *self._chunked):
+            super().deliver(job, batches)
 
     def collect(self) -> pl.DataFrame:
         return self.frame if isinstance(self.frame, pl.DataFrame) else self.frame.collect()
