@@ -46,7 +46,10 @@ def resolution_at(loss: Loss, w: Tensor) -> Tensor:
 
 
 class Point:
-    """Coefficients [B, P], and how far they are from meeting the optimality conditions."""
+    """Coefficients [B, P], and how far they are from meeting the optimality conditions.
+
+    For `faults` alone, they may be a path [B, K, P].
+    """
 
     def __init__(self, loss: Loss, penalty: Penalty, w: Tensor, descent: Tensor) -> None:
         self.loss, self.penalty, self.w = loss, penalty, w
@@ -65,7 +68,8 @@ class Point:
         """In y's units: the worst residual inside, each excess pull outside, and the resolution."""
         misfit = (self.residual * per_length).abs_().mul_(self.inside).amax(-1, keepdim=True)
         excess = ((self.pull - self.penalty.l1) * per_group_length).masked_fill_(self.inside, 0.0)
-        return misfit, excess, resolution_at(self.loss, self.w[:, None])[:, 0]
+        fits = self.w if self.w.dim() == 3 else self.w[:, None]
+        return misfit, excess, resolution_at(self.loss, fits).view_as(misfit)
 
     def crossed(self, rate: Tensor) -> Tensor:
         """The groups that pass through zero, if their lengths change by `rate`."""

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from duckreg.solvers import splitting
 from duckreg.solvers.active_set import UPDATED, UPDATED_APART, minimise
 from duckreg.solvers.gap import Solution, certify
 from duckreg.solvers.loss import Gram, Loss
@@ -32,7 +33,11 @@ def solve_path(
 
     If no step is done, the first holds a start.
     """
-    _follow(loss, penalty, path, done, report)
+    if not done and splitting.suits(loss, penalty, path[:, 0]):
+        assert isinstance(loss, Gram)
+        report(done := splitting.solve_together(loss, penalty, path, lambda: report(0)))
+    if done < path.shape[1]:
+        _follow(loss, penalty, path, done, report)
     penalty, path = penalty[:, wanted:], path[:, wanted:]
     shorten(loss, penalty, path, lambda: report(0))
     return certify(loss, penalty, path)
