@@ -8,9 +8,10 @@ from torch import Tensor
 from duckreg.solvers import splitting
 from duckreg.solvers.active_set import UPDATED, UPDATED_APART, minimise
 from duckreg.solvers.gap import Solution, certify
+from duckreg.solvers.linalg import diagonal, with_diagonal
 from duckreg.solvers.loss import Gram, Loss
 from duckreg.solvers.penalty import Penalty
-from duckreg.solvers.pivoting import FEW_TERMS, ROUND_VALUES, Fits, pivot
+from duckreg.solvers.pivoting import FEW_TERMS, ROUND_VALUES, Fits, pivot, pivot_from
 from duckreg.solvers.ties import shorten
 
 # Hears how many steps are done, or 0 as a mere sign of life.
@@ -25,6 +26,11 @@ _LEAP = 0.75
 # A guess goes at most this many times as far as the step that it continues.
 _FURTHEST = 30.0
 
+# This share of each column's squares keeps a first guess moderate where columns are dependent.
+_GUESS_RIDGE = 1e-4
+
+_TINY = 1e-300
+
 
 def solve_path(
     loss: Loss, penalty: Penalty, path: Tensor, report: Report, done: int, wanted: int
@@ -33,14 +39,44 @@ def solve_path(
 
     If no step is done, the first holds a start.
     """
-    if not done and splitting.suits(loss, penalty, path[:, 0]):
-        assert isinstance(loss, Gram)
-        report(done := splitting.solve_together(loss, penalty, path, lambda: report(0)))
+    if not done and isinstance(loss, Gram):
+        report(done := _solve_at_once(loss, penalty, path, lambda: report(0)))
     if done < path.shape[1]:
         _follow(loss, penalty, path, done, report)
-    penalty, path = penalty[:, wanted:], path[:, wanted:]
+    if wanted:
+        penalty, path = penalty[:, wanted:], path[:, wanted:]
     shorten(loss, penalty, path, lambda: report(0))
     return certify(loss, penalty, path)
+
+
+def _solve_at_once(
+    loss: Gram, penalty: Penalty, path: Tensor, heartbeat: Callable[[], None]
+) -> int:
+    """Fill the first steps, where that takes fewer calls than following does, and count them."""
+    if penalty.group is not None and splitting.suits(loss, penalty):
+        return splitting.solve_together(loss, penalty, path, heartbeat)
+    if path.shape[1] > 1 or loss.terms > FEW_TERMS or path.any():
+        return 0
+    start = _shrunk_least_squares(loss, penalty)
+    if penalty.group is None:
+        w, _, unsettled = pivot_from(loss, penalty, start, heartbeat)
+        if not unsettled.any():
+            path.copy_(w)
+            return 1
+        start = torch.where(unsettled[..., None], 0.0, w)
+    path[:, 0] = minimise(loss, penalty[:, 0], start[:, 0], heartbeat)
+    return 1
+
+
+def _shrunk_least_squares(loss: Gram, penalty: Penalty) -> Tensor:
+    """[B, 1, P]: a guess that shrinks each group as if it alone had an l1 penalty."""
+    entries = torch.add(penalty.l2, loss.term_squares, alpha=1 + _GUESS_RIDGE)[:, 0].add_(_TINY)
+    inverse = torch.linalg.inv_ex(with_diagonal(loss.xx, entries)).inverse
+    w = penalty.feasible(loss.xy.bmm(inverse))
+    lost = (penalty.l1 * diagonal(inverse).unsqueeze(1)).div_(penalty.norm(w))
+    if penalty.group is not None:
+        lost = penalty.total(lost * w * w).div_(penalty.total(w * w))
+    return w.addcmul(w, lost.clamp_(max=1.0), value=-1).nan_to_num_(0.0, 0.0, 0.0)
 
 
 def _follow(loss: Loss, penalty: Penalty, path: Tensor, done: int, report: Report) -> None:

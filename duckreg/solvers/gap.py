@@ -43,20 +43,22 @@ def ridge_gain(excess: Tensor, l2: Tensor) -> Tensor:
 def certify(loss: Loss, penalty: Penalty, w: Tensor) -> Solution:
     """The gap at the best of four dual points, taking each gradient's rounding at its worst."""
     descent, reach = loss.descent(w), loss.reach(w)
-    lengths = penalty.total(loss.squares[:, None, :-1]).sqrt()
-    noise = (ROUNDING * reach)[:, :, None] * lengths
-    ridge = (penalty.l2 * w * w).sum(-1)
+    lengths = penalty.total(loss.term_squares).sqrt()
+    rounding, held = ROUNDING * reach, penalty.l2 * w
+    noise, lost = rounding.unsqueeze(2) * lengths, rounding * reach
+    ridge = (held * w).sum(-1)
     norms = penalty.sum_groups(penalty.l1 * penalty.norm(w))
-    aligned = (w * descent).sum(-1) - ROUNDING * reach**2 * (norms + ridge > 0)
-    squares = loss.rss(w) + ridge + ROUNDING * reach**2
-    shrink = _feasible_share(penalty.pull(descent - penalty.l2 * w) + noise, penalty.l1)
-    gap = 0.5 * (1 - shrink) ** 2 * squares + norms - shrink * (aligned - ridge)
+    aligned = (w * descent).sum(-1).sub_(lost * (norms + ridge).sign_())
+    squares = loss.rss(w).add_(ridge).add_(lost)
+    shrink = _feasible_share(penalty.pull(descent - held).add_(noise), penalty.l1)
+    gap = norms.addcmul((shrink - 1.0).square_(), squares, value=0.5)
+    gap.addcmul_(shrink, aligned - ridge, value=-1)
     if penalty.l2.any():
         conjugate = ridge_gain(penalty.pull(descent) + noise - penalty.l1, penalty.l2)
-        gap = gap.minimum(norms + 0.5 * ridge - aligned + penalty.sum_groups(conjugate))
+        gap = gap.minimum(norms.add(ridge, alpha=0.5) - aligned + penalty.sum_groups(conjugate))
     # At w = 0 the penalty term is taken where a first coefficient would begin to matter.
     first = (lengths / penalty.l1).nan_to_num_(0.0).amax(-1) ** -2
-    allowed = allowed_gap(torch.where(norms > 0, norms, first) + 0.5 * ridge, reach)
+    allowed = allowed_gap(torch.where(norms > 0, norms, first).add_(ridge, alpha=0.5), reach)
     found = Solution(w, gap.clamp_(min=0), allowed)
     if found.solved.all():
         return found

@@ -57,6 +57,12 @@ def copy_of(matrix: Tensor) -> Tensor:
     return space_for(matrix).copy_(matrix)
 
 
+def with_diagonal(matrix: Tensor, entries: Tensor) -> Tensor:
+    copy = copy_of(matrix)
+    diagonal(copy).copy_(entries)
+    return copy
+
+
 def factor_in_place(matrix: Tensor) -> tuple[Tensor, Tensor]:
     """Cholesky's L, which overwrites a contiguous matrix, and [B] that is 0 where it exists."""
     by_column, failed = matrix.mT, matrix.new_empty(len(matrix), dtype=torch.int32)
@@ -73,9 +79,7 @@ def exceeds(matrix: Tensor, least: float, added: Tensor | None = None) -> Tensor
     entries = torch.where(entries > 0, entries * (1 - least), 1.0)
     if tiny.suits(*matrix.shape[:2]):
         return tiny.is_definite(matrix, entries)
-    lowered = copy_of(matrix)
-    diagonal(lowered).copy_(entries)
-    return factor_in_place(lowered)[1] == 0
+    return factor_in_place(with_diagonal(matrix, entries))[1] == 0
 
 
 def shifted_factor(matrix: Tensor, added: Tensor) -> Tensor:

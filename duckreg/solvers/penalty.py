@@ -1,6 +1,6 @@
 """The penalty Σ l1_g ‖w_g‖ + ½ Σ l2_j w_j². Every term carries its group's value."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -58,9 +58,8 @@ class Penalty:
 
     def scaled(self, l1: Tensor, l2: Tensor) -> "Penalty":
         """Weights [B, P] times strengths [B, K]."""
-        return replace(
-            self, l1=self.l1[:, None] * l1[:, :, None], l2=self.l2[:, None] * l2[:, :, None]
-        )
+        l1, l2 = self.l1.unsqueeze(1) * l1.unsqueeze(2), self.l2.unsqueeze(1) * l2.unsqueeze(2)
+        return Penalty(l1, l2, self.group, self.signs)
 
     def __getitem__(self, index: object) -> "Penalty":
         return Penalty(self.l1[index], self.l2[index], self.group, self.signs)  # type: ignore[index]

@@ -12,8 +12,15 @@ import torch
 from torch import Tensor
 
 from duckreg.solvers import tiny
-from duckreg.solvers.active_set import UPDATED, UPDATED_APART, resolution_at
-from duckreg.solvers.linalg import DAMPING, diagonal, factor_in_place, reciprocal, solve_factored
+from duckreg.solvers.active_set import RESOLUTION, UPDATED, UPDATED_APART, resolution_at
+from duckreg.solvers.linalg import (
+    DAMPING,
+    diagonal,
+    factor_in_place,
+    reciprocal,
+    solve_factored,
+    with_diagonal,
+)
 from duckreg.solvers.loss import Gram, leading
 from duckreg.solvers.penalty import Penalty
 
@@ -22,7 +29,7 @@ _MOST_ROUNDS = 24
 # A round admits this many terms, or this share of those that are in.
 _LEAST_ENTERING, _ENTERING = 6, 0.25
 
-# With no more terms than this, cutting out those that are in costs more than it saves.
+# With no more terms than this, neither cutting out those that are in nor admitting few pays.
 FEW_TERMS = 16
 
 # Matrices with this many values cost about as much to factor as a round's other calls.
@@ -55,12 +62,19 @@ def pivot(loss: Gram, penalty: Penalty, guess: Fits, heartbeat: Callable[[], Non
     return _rounds(loss, penalty, guess.w * stays, signs, slack, _MOST_ROUNDS, heartbeat)
 
 
+def pivot_from(loss: Gram, penalty: Penalty, w: Tensor, heartbeat: Callable[[], None]) -> Reached:
+    """As `pivot`, from coefficients [B, 1, P] that keep to any required signs."""
+    own, target = loss.lengths.unsqueeze(1).split_with_sizes((loss.terms, 1), 2)
+    slack = (own * target).mul_(RESOLUTION)  # as at zero, so that a wild guess loosens nothing
+    return _rounds(loss, penalty, w, w.sign(), slack, _MOST_ROUNDS, heartbeat)
+
+
 def _entering(loss: Gram, penalty: Penalty, fits: Fits, slack: Tensor) -> Tensor:
     """The terms outside that are pulled hardest."""
-    outside = fits.signs == 0
+    outside = fits.signs.logical_not()
     excess = penalty.pull(fits.descent).sub_(penalty.l1).mul_(outside)
     entering = excess > slack
-    if loss.terms > _LEAST_ENTERING and (most := int(entering.sum(-1).max())) > _LEAST_ENTERING:
+    if loss.terms > FEW_TERMS and (most := int(entering.sum(-1).max())) > _LEAST_ENTERING:
         inside = loss.terms - int(outside.sum(-1).min())
         if most > (allowed := max(_LEAST_ENTERING, int(_ENTERING * inside))):
             excess *= reciprocal(slack)
@@ -140,14 +154,14 @@ def _minimum(
     loss: Gram, penalty: Penalty, signs: Tensor, used: Tensor | None, near: Tensor
 ) -> Tensor:
     """Of the smooth problem that has these signs. The damping pulls it to `near`, not to zero."""
-    support, entries = signs != 0, loss.squares[:, None, :-1] + penalty.l2
+    support, entries = signs.bool(), loss.term_squares + penalty.l2
     right = torch.addcmul(loss.xy, penalty.l1, signs, value=-1)
     right.addcmul_(entries, near, value=DAMPING)
     if used is not None and signs.numel() == loss.terms and used.numel() >= UPDATED:
         safety = near.abs().mul_(loss.lengths[:, :-1])
         parts = (part[0, 0] for part in (support, penalty.l2, right, safety))
         return loss.running_factor.solve(*parts)[None, None]
-    entries = torch.where(support, entries * (1 + DAMPING), (entries + 1).mul_(_SHUT_OUT))
+    entries = torch.where(support, entries * (1 + DAMPING), entries.add_(1.0).mul_(_SHUT_OUT))
     if used is None:
         return _solved(loss.xx, entries, right).mul_(support)
     index = used[:, None].expand(-1, signs.shape[1], -1)
@@ -159,6 +173,9 @@ def _solved(block: Tensor, entries: Tensor, right: Tensor) -> Tensor:
     """With matrices [B, k, k] on each of some diagonals [B, S, k]. The caller checks the answer."""
     if tiny.suits(right.shape[:2].numel(), right.shape[2]):
         return tiny.solve(block[:, None], entries, right).nan_to_num_(0.0, 0.0, 0.0)
+    if right.shape[:2] == (1, 1) and right.shape[2] <= FEW_TERMS:  # the fewest calls
+        lower = torch.linalg.cholesky_ex(with_diagonal(block, entries[0])).L
+        return torch.cholesky_solve(right.mT, lower).mT.nan_to_num_(0.0, 0.0, 0.0)
     system = block.repeat_interleave(right.shape[1], 0)
     diagonal(system).copy_(entries.flatten(0, 1))
     w = solve_factored(factor_in_place(system)[0], right.flatten(0, 1))

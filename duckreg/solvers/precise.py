@@ -59,8 +59,6 @@ def solve_again(
 ) -> None:
     """Replace, in place, the fits at strengths [B, K] that are not solved."""
     unsolved = ~found.solved
-    if not unsolved.any():
-        return
     hard = unsolved.any(1).nonzero()[:, 0]
     rows = _within_reach(loss.rows(hard))
     starts, steps, stretch = rows.zeros(), unsolved.any(0).nonzero()[:, 0], 1

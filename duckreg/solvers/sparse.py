@@ -41,7 +41,8 @@ def sparse_path(
         found = Solution(*(part[:, lead_in:] for part in found))
     else:
         found = solve_path(loss, weights.scaled(l1, l2), path, report, 0, lead_in)
-    solve_again(loss, weights, l1[:, lead_in:], l2[:, lead_in:], found, lambda: advance(0))
+    if not found.solved.all():
+        solve_again(loss, weights, l1[:, lead_in:], l2[:, lead_in:], found, lambda: advance(0))
     return found
 
 

@@ -12,14 +12,14 @@ from torch import Tensor
 
 from duckreg.solvers.active_set import RESOLUTION, Point, in_batches, inverse_lengths, minimise
 from duckreg.solvers.linalg import eigh
-from duckreg.solvers.loss import Gram, Loss
+from duckreg.solvers.loss import Gram
 from duckreg.solvers.penalty import Penalty
 
-# Each penalty repays the spectrum of this many terms.
+# Each further penalty repays the spectrum of this many terms.
 _TERMS_PER_PENALTY = 16
 
-# Past so many terms and so many values in all matrices, Newton's method wastes little on calls.
-_MANY_TERMS, _MANY_VALUES = 64, 100_000
+# Once all matrices have this many values, Newton's method wastes little on calls.
+_MANY_VALUES = 25_000
 
 # A whole step would swing for ever along a direction in which the loss is flat.
 _STEP = 0.95
@@ -46,13 +46,9 @@ _CACHED = 2**15
 _TINY = 1e-300
 
 
-def suits(loss: Loss, penalty: Penalty, start: Tensor) -> bool:
-    if not isinstance(loss, Gram) or penalty.group is None:
-        return False
-    if loss.terms > _MANY_TERMS and loss.matrix.numel() > _MANY_VALUES:
-        return False
-    count = penalty.l1.shape[1]
-    return loss.terms <= _TERMS_PER_PENALTY * count and (count > 1 or not start.any())
+def suits(loss: Gram, penalty: Penalty) -> bool:
+    small = loss.terms <= _FEW_TERMS or loss.matrix.numel() <= _MANY_VALUES
+    return small and loss.terms <= _TERMS_PER_PENALTY * (penalty.l1.shape[1] - 1)
 
 
 def solve_together(
@@ -90,7 +86,7 @@ def _reflection(loss: Gram, penalty: Penalty) -> tuple[Tensor, Tensor, Tensor]:
 
     A group's terms share their unit, so that the penalty's reflection has a closed form.
     """
-    squares = loss.squares[:, None, :-1]
+    squares = loss.term_squares
     present = squares > 0
     logs = penalty.total(squares.log().masked_fill_(~present, 0.0))
     unit = (logs / penalty.total(present.double())).mul_(-0.5).exp_().masked_fill_(~present, 0.0)
@@ -109,14 +105,14 @@ def _approach(loss: Gram, penalty: Penalty, heartbeat: Callable[[], None]) -> tu
     unit, offset, matrix = _reflection(loss, penalty)
     kept = (penalty.l2 * unit.square()).add_(1.0).reciprocal_()
     lost = penalty.l1 * -unit * kept
-
+    few = loss.terms <= _FEW_TERMS
     assert penalty.group is not None
-    together = (penalty.group[:, None] == penalty.group).double()
+    together = (penalty.group[:, None] == penalty.group).double().expand_as(matrix)
 
     def shrunk(values: Tensor) -> Tensor:
         values = penalty.feasible(values)
         squares = values * values
-        squares = squares @ together if loss.terms <= _FEW_TERMS else penalty.total(squares)
+        squares = squares.bmm(together) if few else penalty.total(squares)
         return torch.addcmul(kept, lost, squares.rsqrt_()).fmax(zero).mul_(values)
 
     zero, point = kept.new_zeros(()), torch.zeros_like(kept)

@@ -28,7 +28,7 @@ _MANY_TERMS = 48
 
 def shorten(loss: Loss, penalty: Penalty, w: Tensor, heartbeat: Callable[[], None]) -> None:
     """Change path coefficients [B, K, P] in place."""
-    if not isinstance(loss, Gram) or (penalty.l2 > _NO_RIDGE * loss.squares[:, None, :-1]).all():
+    if not isinstance(loss, Gram) or (penalty.l2 > _NO_RIDGE * loss.term_squares).all():
         return
     if loss.terms < _MANY_TERMS and exceeds(loss.xx, REGULAR).all():
         return
@@ -73,7 +73,7 @@ def _tied(loss: Loss, penalty: Penalty, w: Tensor, descents: Tensor) -> Tensor:
     excess = (penalty.lean(descents) - penalty.l1).mul_(per_length)
     tied = (penalty.norm(w) > 0) | (excess >= -TIE * resolution)
     tied &= (per_length > 0) & (resolution > 0)
-    return tied & (penalty.l2 <= _NO_RIDGE * loss.squares[:, None, :-1])
+    return tied & (penalty.l2 <= _NO_RIDGE * loss.term_squares)
 
 
 def shortest_among(point: Point, tied: Tensor, space: NullSpace | None = None) -> Tensor:

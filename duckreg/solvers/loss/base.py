@@ -42,6 +42,11 @@ class Loss(ABC):
         """[B, P + 1]: each column's sum of squares, then y's."""
 
     @functools.cached_property
+    def term_squares(self) -> Tensor:
+        """[B, 1, P]"""
+        return self.squares[:, None, :-1]
+
+    @functools.cached_property
     def lengths(self) -> Tensor:
         return self.squares.sqrt()
 
