@@ -163,7 +163,7 @@ class Encoder:
             required = layout.missing != "impute" or name == layout.outcome
             if required and self._levels[k].null_slot >= 0:
                 absent[name] = codes[k] == self._levels[k].null_slot
-        scales = self._cross(batch, codes, absent)
+        scales = self._cross(batch, codes, absent) if self._crossings else np.empty((0, size))
         if layout.derived:
             self._inherit_rounding()
         offset = OFFSET if OFFSET in layout.derived else None
@@ -190,7 +190,7 @@ class Encoder:
 
     def report(self, faults: np.ndarray) -> None:
         """Raise what a kernel has tallied, or keep its count of gaps."""
-        if not faults.any():
+        if not np.count_nonzero(faults):
             return
         names = (str(self.layout.weights), *self.layout.numbers)
         if faults[block.NEGATIVE].any():

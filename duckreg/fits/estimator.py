@@ -27,6 +27,8 @@ _PAST_SPECTRUM = 1e3
 # Any larger penalty gives the same zeros, and could overflow.
 _HUGE = 1e290
 
+_SUMMED = {True: np.ones((1, 1)), False: np.full((1, 1), 0.5)}  # by whether it is ridge
+
 
 def _factors(design: Design, stated: StatedPenalty) -> np.ndarray:
     """[P]"""
@@ -67,10 +69,10 @@ class Estimator:
     def __init__(self, design: Design, stated: StatedPenalty, progress: Progress) -> None:
         self.design, self.stated, self._progress = design, stated, progress
         self._ratio, self._squared = stated.l1_ratio, stated.kind.squared
-        loss, weight = design.loss, np.where(design.weight > 0, design.weight, 1.0)[:, None]
+        loss, self._device = design.loss, design.loss.device
+        weight = (design.weight + (design.weight == 0))[:, None]
         # The solvers' strength for a penalty of 1; they always halve the sum of squares.
-        summed = np.full_like(weight, 1.0 if self._squared else 0.5)
-        self._multiplier = weight if stated.mean_loss else summed
+        self._multiplier = weight if stated.mean_loss else _SUMMED[self._squared]
         self._deviation = None
         if stated.standardize:
             spread = design.spread[:, :-1]
@@ -93,7 +95,7 @@ class Estimator:
         return self.design.present.sum(1) > self.design.rows
 
     def _tensor(self, values: np.ndarray) -> torch.Tensor:
-        return torch.from_numpy(values).to(self.design.loss.device)
+        return torch.from_numpy(values).to(self._device)
 
     def _penalty(self, strength: torch.Tensor) -> np.ndarray:
         """[B]. Where nothing is left to penalise, any penalty serves."""
@@ -152,17 +154,16 @@ class Estimator:
     def fit(self, penalties: np.ndarray, start: np.ndarray | None = None) -> Fit:
         """At falling penalties [B, K], of which any may be 0. `start` [B, P] is near the first."""
         zero = penalties == 0
-        if zero.all():
-            blank = np.zeros((*zero.shape, len(self.design.terms)))
-            fit = Fit(blank, 0.0 * zero, 0 * zero)
-        elif zero.any():
+        if not (zeros := np.count_nonzero(zero)):
+            fit = self._penalised(penalties, start)
+        elif zeros < zero.size:
             fit = self._penalised(np.where(zero, penalties[~zero].min(), penalties))
         else:
-            fit = self._penalised(penalties, start)
-        if zero.any():
+            fit = Fit(np.zeros((*zero.shape, len(self.design.terms))), 0.0 * zero, 0 * zero)
+        if zeros:
             overlay(fit, self.unpenalised(), zero)
         fit.by_model["penalty"] = penalties
-        fit.by_model["l1_ratio"] = np.full_like(penalties, self._ratio)
+        fit.by_model["l1_ratio"] = np.full(penalties.shape, self._ratio)
         return fit
 
     def validated(

@@ -65,8 +65,9 @@ def exact_rounding(
 def _influence(design: Design, solved: LeastSquares) -> Tensor:
     """[B, 1 + P, 1 + P]: takes y, in the basis of `Meat`, to the intercept and the slopes."""
     slopes = torch.nn.functional.pad(solved.triangle.inverse().mT, (1, 0))
-    first = -slopes.new_tensor(design.mean[:, None, :-1]) @ slopes
-    first[:, 0, 0] = slopes.new_tensor(ratio(np.ones(1), np.sqrt(design.weight))).nan_to_num()
+    first = torch.bmm(torch.from_numpy(-design.mean[:, None, :-1]).to(slopes.device), slopes)
+    own = np.where(design.weight > 0, design.weight, np.inf) ** -0.5
+    first[:, 0, 0] = torch.from_numpy(own).to(slopes.device)
     return torch.cat([first, slopes], 1)
 
 
@@ -101,7 +102,10 @@ def t_tests(
     """For estimates [B, k] with degrees of freedom [B], which are infinite for z tests."""
     with np.errstate(divide="ignore", invalid="ignore"):  # a perfect fit has errors of 0
         statistic = estimate / error
-    distinct, place = np.unique(freedom, return_inverse=True)
+    # A quantile is dear, and many groups share their degrees of freedom.
+    distinct, place = (
+        np.unique(freedom, return_inverse=True) if len(freedom) > 1 else (freedom, slice(None))
+    )
     reach = special.stdtrit(distinct, 0.5 + confidence / 2)[place, None] * error
     p_value = 2 * special.stdtr(freedom[:, None], -np.abs(statistic))
     values = (error, statistic, p_value, estimate - reach, estimate + reach)
@@ -149,7 +153,8 @@ def add_tests(
         usable |= meat is None
     error = _errors(design, solved, meat, sigma, rounding)
     error[np.isnan(estimate) | ~usable[:, None]] = np.nan
-    is_reference = np.pad(fit.term_status[:, 0] == REFERENCE, ((0, 0), (1, 0)))
+    is_reference = np.zeros(error.shape, bool)
+    is_reference[:, 1:] = fit.term_status[:, 0] == REFERENCE
     if options.covariance:
         root, negatives = _covariance_root(design, solved, meat, sigma)
         root[np.isnan(error) & ~is_reference] = np.nan

@@ -66,8 +66,9 @@ def share_explained(design: Design, rss: np.ndarray) -> np.ndarray:
 
 def is_refused(designs: Designs, fit: Fit, request: Request) -> bool:
     """Without `by` a failure is an error, unless it is of only some steps of a grid of ours."""
-    excused = request.has_default_grid and (fit.failure == OK).any(1).all()
-    return not designs.layout.by and bool(fit.failure.any()) and not excused
+    if designs.layout.by or not np.count_nonzero(fit.failure):
+        return False
+    return not (request.has_default_grid and (fit.failure == OK).any(1).all())
 
 
 def refuse_failure(failure: np.ndarray, design: Design, request: Request) -> None:
@@ -133,7 +134,7 @@ def model_table(
 
 
 def _statuses(rows: ModelRows, fit: Fit, failed: np.ndarray) -> pa.Array | pa.ChunkedArray:
-    if not failed.any() and (fit.term_status is None or not fit.term_status.any()):
+    if not np.count_nonzero(failed) and (fit.term_status is None or not fit.term_status.any()):
         return rows.constant("status", STATUSES[OK])
     status = fit.failure.astype(np.int8)[:, :, None].repeat(fit.coefficients.shape[2] + 1, 2)
     if fit.term_status is not None:

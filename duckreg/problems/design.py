@@ -79,7 +79,7 @@ class Designs(ABC):
 
     kept: np.ndarray  # rows by group
     dropped: np.ndarray
-    most_folds: int
+    most_folds = 1
     held_bytes = 0
 
     def __init__(
@@ -94,6 +94,8 @@ class Designs(ABC):
 
     def require_rows(self, may_drop_most: bool) -> None:
         """Refuse a source in which no group has a row to fit, or gaps take most of them."""
+        if np.count_nonzero(self.kept) and not np.count_nonzero(self.dropped):
+            return
         kept, dropped = int(self.kept.sum()), int(self.dropped.sum())
         if not kept and not dropped:
             raise no_rows()
@@ -127,7 +129,7 @@ class Designs(ABC):
 def require_squarable(terms: Terms, size: np.ndarray, smallest: float = SMALLEST) -> None:
     """`size` [B, P + 1] is each column's magnitude."""
     extreme = ~(size < _LARGEST) | ((size > 0) & (size < smallest))
-    if extreme.any():
+    if np.count_nonzero(extreme):
         layout, slot = terms.layout, terms.pick[extreme.any(0).argmax()]
         name = layout.numbers[slot - 1] if 0 < slot < layout.width else layout.weights
         name = name or terms.names["feature"][1 + int(extreme.any(0).argmax())]

@@ -87,9 +87,9 @@ class TermSums:
         self._sums, self._chosen, self._terms, self._runtime = sums, chosen, terms, runtime
         self._type_rounding = rounding
         self._offset, self._spread, self._squares = sums.locate(chosen, terms.pick)
-        self._weight = sums.cells.high[chosen, 0]
-        shift = terms.by_slot(sums.shift[chosen], 0.0)
-        self._shift = np.where(np.isnan(shift), 0.0, shift)
+        self._weight = sums.cells.high[:, 0][chosen]
+        self._shift = terms.by_slot(sums.shift.take(chosen, 0), 0.0)
+        self._shift[np.isnan(self._shift)] = 0.0
         self._units = 1 / terms.by_slot(divisors, 1.0)
 
     def check_range(self, smallest: float = SMALLEST) -> None:
@@ -98,7 +98,7 @@ class TermSums:
 
     def origin(self, intercept: bool) -> Origin:
         moves = -self._offset if intercept else self._shift
-        return Origin(moves, self._offset, self._units + np.zeros_like(moves))
+        return Origin(moves, self._offset, self._units[None].repeat(len(moves), 0))
 
     def slot_map(self, intercept: bool) -> np.ndarray:
         """[B, P + 1, slots]: takes a packed row to its terms and target, as `design` sees them."""
@@ -135,7 +135,7 @@ class TermSums:
     def design(self, intercept: bool) -> Design:
         origin, sums, chosen = self.origin(intercept), self._sums, self._chosen
         if intercept:
-            origin = origin._replace(units=origin.units * (self._spread > 0))
+            origin.units[self._spread == 0] = 0.0
         counts = self._squares[:, :-1]
         if self._terms.layout.interactions:
             counts = sums.cells.high[chosen[:, None], packed_size(self._terms.counted_in)]
@@ -143,7 +143,7 @@ class TermSums:
             terms=self._terms,
             intercept=intercept,
             loss=self.loss(origin, intercept),
-            rows=sums.cells.counts[chosen, KEPT],
+            rows=sums.cells.counts[:, KEPT][chosen],
             weight=self._weight,
             mean=(self._shift + self._offset) * self._units,
             spread=self._spread * self._units**2,
@@ -188,10 +188,10 @@ class TallDesigns(Designs):
         self.summary = summary
         self.totals = summary.sums
         if self.layout.folds is not None or self.layout.fold_column is not None:
+            self.most_folds = int(summary.cell_fold.max(initial=0)) + 1
             count = 1 if self.keys is None else len(self.keys)
             self.totals = Sums(self.layout, count, summary.sums.slots)
             self.totals.add(summary.sums, np.arange(summary.sums.size), summary.cell_group)
-        self.most_folds = int(summary.cell_fold.max(initial=0)) + 1
         self.held_bytes = 2 * summary.sums.bytes_for(summary.sums.size, summary.sums.slots)
         self.kept = self.totals.kept
         self.dropped = self.totals.seen - self.kept

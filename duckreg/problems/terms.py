@@ -146,7 +146,7 @@ class Terms:
     def by_slot(self, by_column: np.ndarray, for_levels: float) -> np.ndarray:
         """Values by block column (the last axis), rearranged by `pick`."""
         if not self._cells:
-            return by_column[..., self.pick]
+            return by_column.take(self.pick, -1)
         inside = self.pick < self.layout.width
         return np.where(inside, by_column[..., self.pick * inside], for_levels)
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from duckreg.solvers.gap import Solution, allowed_gap
+from duckreg.solvers.gap import TOLERANCE, Solution, allowed_gap
 from duckreg.solvers.graded import MANY_TERMS, Separated
 from duckreg.solvers.least_squares import exact_triangle
 from duckreg.solvers.linalg import (
@@ -43,7 +43,9 @@ _REFINEMENTS = 2
 def ridge_path(loss: Loss, l2: Tensor, advance: Advance) -> Solution:
     """The fits at strengths [B, K] above zero."""
     w, gap = _solve(loss, l2, advance)
-    return Solution(w, gap, _allowed(loss, l2, w))
+    share = torch.linalg.vecdot(w, w).mul_(l2)  # what rounding adds to this is seldom needed
+    easily = torch.le(gap, share.mul_(TOLERANCE / 2)).all()
+    return Solution(w, gap, share if easily else _allowed(loss, l2, w))
 
 
 def _allowed(loss: Loss, l2: Tensor, w: Tensor) -> Tensor:

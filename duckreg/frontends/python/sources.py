@@ -145,7 +145,7 @@ class PolarsSource(Source):
         parts: Iterable[pl.DataFrame]
         if isinstance(frame, pl.LazyFrame):
             parts = frame.collect_batches(chunk_size=batch_rows(names))
-        elif (chunks := max(frame.n_chunks("all"), default=1)) == 1:
+        elif (chunks := frame.n_chunks()) <= 1:
             reader = _to_arrow(frame)
             return _opened(reader.schema, reader)
         else:
