@@ -1,7 +1,7 @@
 """Arrays as the columns of a result."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import polars as pl
@@ -11,7 +11,7 @@ from duckreg.columns.values import as_frame
 from duckreg.problems.design import Design
 from duckreg.request.results import sql_type
 
-_TYPES = {"VARCHAR": pa.string_view(), "BIGINT": pa.int64(), "DOUBLE": pa.float64()}
+_NUMPY_TYPES = {"BIGINT": np.dtype(np.int64), "DOUBLE": np.dtype(np.float64)}
 
 # A column that repeats itself is stored once, as a chunk of about this many rows.
 _CHUNK_ROWS = 2**15
@@ -23,9 +23,14 @@ def column(name: str, values: np.ndarray) -> pa.Array:
         ends = np.arange(len(values) + 1) * values.shape[1]
         unknown = pa.array(np.isnan(values).any(1))
         return pa.LargeListArray.from_arrays(ends, values.ravel(), mask=unknown)
-    # Arrow's own search for NaN is the slower one for long columns.
-    gaps = len(values) < _CHUNK_ROWS or bool(np.isnan(values.min()))
-    return pa.array(values, pa.int64() if sql_type(name) == "BIGINT" else None, from_pandas=gaps)
+    return pa.array(values, pa.int64() if sql_type(name) == "BIGINT" else None, from_pandas=True)
+
+
+def series(name: str, values: np.ndarray) -> pl.Series:
+    """As `column`. Polars takes an array of the right type more quickly than through Arrow."""
+    if values.dtype == _NUMPY_TYPES.get(sql_type(name), object):
+        return pl.Series(name, values, nan_to_null=True)
+    return pl.Series(name, column(name, values))
 
 
 def text(values: Sequence[str | None], index: np.ndarray) -> pa.Array:
@@ -44,23 +49,21 @@ def _take_text(distinct: pa.Array, index: np.ndarray) -> pa.Array:
 
 
 def keyed(
-    keys: pa.RecordBatch | None,
-    groups: np.ndarray,
-    columns: Mapping[str, pa.Array | pa.ChunkedArray],
+    keys: pa.RecordBatch | None, groups: np.ndarray, columns: list[pl.Series]
 ) -> pl.DataFrame:
-    """`groups` has each row's group number."""
-    arrays = list(columns.values())
-    if pa.ChunkedArray in map(type, arrays):  # Polars keeps the chunks of a stream
-        table = pl.DataFrame(pa.Table.from_arrays(arrays, list(columns)).to_reader())
-    else:
-        table = pl.DataFrame(pa.RecordBatch.from_arrays(arrays, list(columns)))
-    if keys is None:
-        return table
-    shown = as_frame(keys.take(groups))
-    if table.n_chunks() > 1:  # Polars would copy a frame whose columns are cut differently
-        step = table.to_series().chunk_lengths()[0]
-        shown = stack(list(shown.iter_slices(step)))
-    return shown.hstack(table)
+    """`groups` has each row's group number. Short columns repeat, without being copied."""
+    if keys is not None:
+        columns = as_frame(keys.take(groups)).get_columns() + columns
+    lengths = list(map(pl.Series.len, columns))
+    step, length = min(lengths), max(lengths)
+    if step == length:
+        return columns[0].to_frame().hstack(columns[1:])
+
+    def chunk(start: int) -> pl.DataFrame:
+        rows = min(step, length - start)
+        return pl.DataFrame([own.slice(start % len(own), rows) for own in columns])
+
+    return stack(list(map(chunk, range(0, length, step))))
 
 
 def stack(tables: Sequence[pl.DataFrame]) -> pl.DataFrame:
@@ -72,10 +75,9 @@ def stack(tables: Sequence[pl.DataFrame]) -> pl.DataFrame:
 
 
 @functools.lru_cache(32)
-def _constant(name: str, value: str | None, rows: int) -> pa.Array:
-    if value is None:
-        return pa.nulls(rows, _TYPES[sql_type(name)])
-    return text([value], np.zeros(rows, np.int8))
+def _constant(name: str, value: str | None, rows: int) -> pl.Series:
+    kind = pl.String if sql_type(name) == "VARCHAR" else pl.Float64
+    return pl.Series(name, [value], kind).new_from_index(0, rows)
 
 
 class ModelRows:
@@ -114,26 +116,24 @@ class ModelRows:
         values = values if values.size == self._count * self._steps else values.repeat(self._steps)
         return values.repeat(self._size if self._shown is None else self.sizes())
 
-    def model_column(self, name: str, values: np.ndarray) -> pa.Array | pa.ChunkedArray:
+    def model_column(self, name: str, values: np.ndarray) -> pl.Series:
         if self._chunk < self._length and (values == values.flat[0]).all():
-            return self._repeated(column(name, np.full(self._chunk, values.flat[0])))
-        return column(name, self.per_model(values))
+            return series(name, np.full(self._chunk, values.flat[0]))
+        return series(name, self.per_model(values))
 
-    def term_column(self, name: str) -> pa.Array | pa.ChunkedArray:
+    def term_column(self, name: str) -> pl.Series:
         """One of those that name or define a term."""
         labels = self._terms.labels(name)
         if self._shown is not None:
-            return _take_text(labels, self._mask.nonzero()[2])
-        if self._chunk == self._width and not self._first:
-            return self._repeated(labels)
-        return self._repeated(_take_text(labels, np.arange(self._chunk) % self._size + self._first))
+            index = self._mask.nonzero()[2]
+        elif self._chunk == self._width and not self._first:
+            return labels
+        else:
+            index = np.arange(self._chunk) % self._size + self._first
+        # Polars' own gather needs its threads, which a forked child lacks.
+        views = labels.to_arrow(compat_level=pl.CompatLevel.newest())
+        return pl.Series(name, _take_text(views, index))
 
-    def constant(self, name: str, value: str | None) -> pa.Array | pa.ChunkedArray:
+    def constant(self, name: str, value: str | None) -> pl.Series:
         make = _constant if self._chunk <= _CHUNK_ROWS else _constant.__wrapped__
-        return self._repeated(make(name, value, self._chunk))
-
-    def _repeated(self, chunk: pa.Array) -> pa.Array | pa.ChunkedArray:
-        if self._chunk == self._length:
-            return chunk
-        whole, rest = divmod(self._length, self._chunk)
-        return pa.chunked_array([chunk] * whole + [chunk[:rest]] * bool(rest))
+        return make(name, value, self._chunk)

@@ -10,7 +10,7 @@ from scipy import special
 from torch import Tensor
 
 from duckreg.fits import frames, tables
-from duckreg.fits.frames import column, keyed
+from duckreg.fits.frames import keyed, series
 from duckreg.fits.ols import LeastSquares, least_squares, unpenalised
 from duckreg.fits.tables import OK, REFERENCE, ratio
 from duckreg.problems.design import Design, Designs
@@ -256,6 +256,6 @@ def summary(designs: Designs, request: Request, sandwich: Sandwich | None = None
         sound = (solved.fit.failure[:, 0] == OK) & (rows > 0)
         measures = {name: np.where(sound, value, np.nan) for name, value in measures.items()}
         counts = {"n_obs": designs.kept[groups], "n_dropped": designs.dropped[groups]}
-        columns = {name: column(name, values) for name, values in (counts | measures).items()}
+        columns = [series(name, values) for name, values in (counts | measures).items()]
         parts.append(keyed(designs.keys, groups, columns))
     return frames.stack(parts)

@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 
 from duckreg.fits import frames
-from duckreg.fits.frames import column
+from duckreg.fits.frames import series
 from duckreg.fits.tables import ratio
 from duckreg.kernels import transform
 from duckreg.problems.design import Designs
@@ -53,8 +53,8 @@ def pairs(designs: Designs, request: Request) -> pl.DataFrame:
             products = (products + products.swapaxes(1, 2)) / 2 * varies * np.outer(units, units)
             measures = {"cov": ratio(products * rows, weight * (rows - 1))}
         owner, a, b = np.indices(rows.shape, np.uint32).reshape(3, -1)
-        columns = {"feature_a": frames.text(names, a), "feature_b": frames.text(names, b)}
-        for name, values in (measures | {"n_obs": rows}).items():
-            columns[name] = column(name, values.ravel())
+        pair = {"feature_a": a, "feature_b": b}
+        columns = [pl.Series(name, frames.text(names, own)) for name, own in pair.items()]
+        columns += (series(name, own.ravel()) for name, own in (measures | {"n_obs": rows}).items())
         parts.append(frames.keyed(designs.keys, groups[owner], columns))
     return frames.stack(parts)

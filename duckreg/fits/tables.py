@@ -5,10 +5,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import polars as pl
-import pyarrow as pa
 
 from duckreg.errors import DuckregError
-from duckreg.fits.frames import ModelRows, column, keyed, text
+from duckreg.fits.frames import ModelRows, keyed, series, text
 from duckreg.problems.design import Design, Designs, EffectRows
 from duckreg.request.parse import Request
 
@@ -113,18 +112,17 @@ def model_table(
         by_model["r2_within"] = np.where(failed, np.nan, share_explained(design, fit.rss))
     layout = designs.layout
     constants = {"response": layout.response, "offset": layout.offset, "fill": None, **fit.texts}
-    columns = {}
-    for name in request.columns:
+
+    def column(name: str) -> pl.Series:
         if name in by_term:
-            columns[name] = column(name, rows.per_term(by_term[name]))
-        elif name in by_model:
-            columns[name] = rows.model_column(name, by_model[name])
-        elif name == "status":
-            columns[name] = _statuses(rows, fit, failed)
-        elif name in constants:
-            columns[name] = rows.constant(name, constants[name])
-        else:
-            columns[name] = rows.term_column(name)
+            return series(name, rows.per_term(by_term[name]))
+        if name in by_model:
+            return rows.model_column(name, by_model[name])
+        if name == "status":
+            return _statuses(rows, fit, failed)
+        return rows.constant(name, constants[name]) if name in constants else rows.term_column(name)
+
+    columns = list(map(column, request.columns))
     table = keyed(designs.keys, groups if designs.keys is None else rows.per_model(groups), columns)
     if design.absorbed is None or not request.options.effects:
         return table
@@ -133,13 +131,13 @@ def model_table(
     return _with_effects(table, rows.sizes(), effects, failed.ravel(), list(dict.fromkeys(blank)))
 
 
-def _statuses(rows: ModelRows, fit: Fit, failed: np.ndarray) -> pa.Array | pa.ChunkedArray:
+def _statuses(rows: ModelRows, fit: Fit, failed: np.ndarray) -> pl.Series:
     if not np.count_nonzero(failed) and (fit.term_status is None or not fit.term_status.any()):
         return rows.constant("status", STATUSES[OK])
     status = fit.failure.astype(np.int8)[:, :, None].repeat(fit.coefficients.shape[2] + 1, 2)
     if fit.term_status is not None:
         status[~failed, 1:] = fit.term_status[~failed]
-    return text(STATUSES, rows.per_term(status))
+    return pl.Series("status", text(STATUSES, rows.per_term(status)))
 
 
 def _alias_explained(fit: Fit, explained: np.ndarray) -> None:

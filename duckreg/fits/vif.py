@@ -5,7 +5,7 @@ import polars as pl
 import torch
 
 from duckreg.fits import frames, tables
-from duckreg.fits.frames import column, keyed
+from duckreg.fits.frames import keyed, series
 from duckreg.fits.ols import least_squares
 from duckreg.fits.tables import OK, REFERENCE
 from duckreg.problems.design import Designs
@@ -31,9 +31,7 @@ def vif(designs: Designs, request: Request) -> pl.DataFrame:
         values[aliased | (involved & aliased[:, None]).any(-1)] = torch.inf
         factors = np.where(fit.failure == OK, values.cpu().numpy(), np.nan)
         owner, term = shown.nonzero()
-        columns = {
-            "term": frames.text(design.terms.names["term"], term + 1),
-            "vif": column("vif", factors[shown]),
-        }
+        names = pl.Series("term", frames.text(design.terms.names["term"], term + 1))
+        columns = [names, series("vif", factors[shown])]
         parts.append(keyed(designs.keys, groups[owner], columns))
     return frames.stack(parts)

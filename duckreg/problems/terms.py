@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
+import polars as pl
 
 from duckreg.columns import matching
 from duckreg.columns.crossings import CrossedCells
@@ -79,7 +79,7 @@ class Terms:
         self._cells: dict[int, _Cells] = {}  # by feature
         # Without the implied features, references would leave a part of the formula out.
         self._lacks_implied = penalised and any(i.implied for i in layout.interactions.values())
-        self._labels: dict[str, pa.Array] = {}
+        self._labels: dict[str, pl.Series] = {}
         if levels:
             self._expand()
 
@@ -203,11 +203,11 @@ class Terms:
             "level": [None, *level],
         }
 
-    def labels(self, column: str) -> pa.Array:
+    def labels(self, column: str) -> pl.Series:
         """One of `names`, or the definitions, as a column of a table."""
         if column not in self._labels:
             texts = self._definitions() if column == "definition" else self.names[column]
-            self._labels[column] = pa.array(texts, pa.string_view())
+            self._labels[column] = pl.Series(column, texts, pl.String)
         return self._labels[column]
 
     def _definitions(self) -> list[str | None]:
