@@ -92,7 +92,7 @@ def group_path():
     yield from _path(100_000, 200, 5, 5)
 
 
-def _beside_scikit_learn(name, frame, matrix, tolerance):
+def _beside_scikit_learn(name, frame, matrix, tolerance, searches_on=False):
     """On the same folds. Its grid ends after three decades, where ours goes on if it must."""
     folds = np.arange(len(frame)) % 10
     frame, peer = frame.with_columns(fold=folds), LassoCV(cv=PredefinedSplit(folds))
@@ -109,7 +109,11 @@ def _beside_scikit_learn(name, frame, matrix, tolerance):
         assert_allclose(there["cv_mse"][0], errors.min(), rtol=tolerance)
 
     ours = lambda: frame.regreg.lasso_cv("y", fold_column="fold")
-    return Case(f"Polars lasso_cv {name}", ours, {"scikit-learn": theirs}, check, 1)
+    short = {
+        "its three decades": lambda: frame.regreg.lasso_cv("y", fold_column="fold", min_ratio=1e-3)
+    }
+    floor = short if searches_on else {}
+    return Case(f"Polars lasso_cv {name}", ours, {"scikit-learn": theirs}, check, 1, floor)
 
 
 def levels_cross_validation():
@@ -128,7 +132,7 @@ def few_rows_cross_validation():
     x = np.c_[rng.normal(size=(30, 30)) * scales, rng.random((30, 270)) < 0.05]
     y = x[:, scales.argmax()] / scales.max() + rng.normal(size=30)
     frame = pl.DataFrame(x, [f"x{j}" for j in range(300)]).with_columns(y=y)
-    yield _beside_scikit_learn("30×300, unscaled", frame, lambda: arrays(frame)[0], 1e-2)
+    yield _beside_scikit_learn("30×300, unscaled", frame, lambda: arrays(frame)[0], 1e-2, True)
 
 
 def small_cross_validation():

@@ -1,5 +1,7 @@
 """Single fits on tall tables, through each interface."""
 
+import polars as pl
+import torch
 from numpy.testing import assert_allclose
 from sklearn.linear_model import Ridge
 
@@ -43,14 +45,33 @@ def many_features():
     )  # fmt: skip
 
 
+def _bare_ridge(frame, like):
+    """The least that a solver in torch does: no checks, no proof of accuracy, one new column."""
+    values = torch.from_numpy(frame.to_numpy())
+    centred = values - values.mean(0)
+    gram = centred.T @ centred
+    gram.diagonal().add_(10)
+    w = torch.linalg.solve(gram[:-1, :-1], gram[:-1, -1])
+    return like.clone().replace_column(1, pl.Series("estimate", w.numpy()))
+
+
 def small_fit():
-    frame = regression(1000, 5)
-    for name, peer, target in [
-        ("scikit-learn", lambda: sklearn_fit(Ridge(10), frame), 1),
-        ("polars-ds", lambda: polars_ds_fit(frame, l2_reg=10), None),
+    for size, name, target in [
+        ((1000, 5), "scikit-learn", 2),
+        ((1000, 5), "polars-ds", None),
+        ((30_000, 8), "polars-ds", 1),
     ]:
+        frame = regression(*size)
         ours = lambda: frame.regreg.ridge("y", 10)
-        yield Case("Polars ridge 1,000×5", ours, {name: peer}, same_estimates(), target, calls=300)
+        peers = {
+            "scikit-learn": lambda: sklearn_fit(Ridge(10), frame),
+            "polars-ds": lambda: polars_ds_fit(frame, l2_reg=10),
+        }
+        like = ours()[1:]
+        yield Case(
+            f"Polars ridge {shape(*size)}", ours, {name: peers[name]}, same_estimates(), target,
+            {"a bare fit in torch": lambda: _bare_ridge(frame, like)}, calls=200,
+        )  # fmt: skip
 
 
 def correlations():

@@ -7,6 +7,9 @@ from dataclasses import dataclass, field
 
 RUNS = 5
 
+# What takes longer than this many seconds runs only once more after its answer has been checked.
+SLOW = 4
+
 # Lets the worker threads of one contender stop spinning before the next one starts.
 PAUSE = 0.15
 
@@ -60,8 +63,12 @@ def measure(case):
     for peer in case.peers.values():
         case.check(answer, timed(peer).answer)
     contenders = {"duckreg": case.ours, **case.peers, **case.floor}
-    runs = [[warm_seconds(each, case.calls) for each in contenders.values()] for _ in range(RUNS)]
-    seconds = dict(zip(contenders, map(statistics.median, zip(*runs, strict=True)), strict=True))
+    runs = {name: [] for name in contenders}
+    for _ in range(RUNS):
+        for name, each in contenders.items():
+            if min(runs[name], default=0) < SLOW:
+                runs[name].append(warm_seconds(each, case.calls))
+    seconds = {name: statistics.median(own) for name, own in runs.items()}
     peer = min(case.peers, key=seconds.get)
     ratio = seconds[peer] / seconds["duckreg"]
     target = (

@@ -14,7 +14,6 @@ from benchmarks.data import (
     polars_ds_fit,
     regression,
     same_estimates,
-    shape,
     sklearn_fit,
 )
 from benchmarks.timing import Case
@@ -22,14 +21,13 @@ from benchmarks.timing import Case
 X = pl.selectors.starts_with("x")
 
 
-def _ridge(name, frame, tolerance=1e-6, calls=1, **theirs):
+def _ridge(name, frame, tolerance=1e-6, **theirs):
     peers = {"polars-ds": lambda: polars_ds_fit(frame, l2_reg=10, **theirs)}
     return Case(
         f"Polars ridge {name}",
         lambda: frame.regreg.ridge("y", 10),
         peers,
         same_estimates(tolerance),
-        calls=calls,
     )
 
 
@@ -55,17 +53,11 @@ def odd_columns():
 
 
 def odd_shapes():
-    for size in [(30_000, 8), (100_000_000, 2)]:
-        yield _ridge(shape(*size), regression(*size), calls=100 if size[0] < 1e5 else 1)
-    for size in [(300_000, 300), (12_000, 5000), (400, 30_000)]:
-        frame = regression(*size)
-        peers = {"scikit-learn": lambda: sklearn_fit(Ridge(10), frame)}
-        yield Case(
-            f"Polars ridge {shape(*size)}",
-            lambda: frame.regreg.ridge("y", 10),
-            peers,
-            same_estimates(),
-        )
+    yield _ridge("100M×2", regression(100_000_000, 2))
+    frame = regression(300_000, 300)
+    ours = lambda: frame.regreg.ridge("y", 10)
+    peers = {"scikit-learn": lambda: sklearn_fit(Ridge(10), frame)}
+    yield Case("Polars ridge 300k×300", ours, peers, same_estimates())
 
 
 def odd_groups():
