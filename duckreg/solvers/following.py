@@ -39,7 +39,7 @@ def solve_path(
 
     If no step is done, the first holds a start.
     """
-    if not done and isinstance(loss, Gram):
+    if not done and isinstance(loss, Gram) and path.numel():
         report(done := _solve_at_once(loss, penalty, path, lambda: report(0)))
     if done < path.shape[1]:
         _follow(loss, penalty, path, done, report)
