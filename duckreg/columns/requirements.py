@@ -21,12 +21,12 @@ def require_number(column: Column, role: str, text: pa.Array | None = None) -> N
         )
     message = (
         f"{role} must be a number, but {column.name!r} has type {column.type_name}"
-        f"{f', with values such as {listing(examples)}' if examples else ''}. "
-        "Cast it; if it comes from a file, check the decimal separator and the NULL markers."
+        f"{f', with values such as {listing(examples)}' if examples else ''}. Cast it"
     )
     if column.kind == Kind.TEXT:
+        message += "; if it comes from a file, check the decimal separator and the NULL markers."
         raise stored_as_text(message, column.name, text, "numbers")
-    raise DuckregError(message)
+    raise DuckregError(f"{message}.")
 
 
 def require_distinct_values(column: Column) -> None:

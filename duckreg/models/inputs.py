@@ -24,7 +24,8 @@ def require_same_kind(model: StoredModel, name: str, column: Column) -> None:
     unit = model.time_units.get(name)
     if unit is None and column.kind == Kind.NUMBER:
         return
-    require_number(column, "A feature that the model multiplies")
+    if unit is None:
+        require_number(column, "A feature that the model multiplies")
     if unit is None and model.offset is not None and name in columns_of(model.offset):
         raise DuckregError(
             f"The offset's column {column.name!r} has type {column.type_name}, whose unit a model "

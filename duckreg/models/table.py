@@ -115,9 +115,14 @@ def open_table(table: pa.Table) -> ModelTable:
     if stored.is_defined and (stored.has("event") or stored.has("cv_deviance")):
         absent += ["family"] * (not stored.has("family"))
     if absent:
+        unlike = set(_NEEDED) <= set(absent)
         raise DuckregError(
             f"model must be the result of a fit, but it lacks the columns {listing(absent)}. "
-            "Store the fit with all its columns."
+            + (
+                "Give the rows first, then the model."
+                if unlike
+                else "Store the fit with all its columns."
+            )
         )
     return stored
 

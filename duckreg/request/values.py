@@ -93,6 +93,11 @@ def flag_or_names(option: str, value: Any) -> bool | tuple[str, ...]:
 def targets(option: str, value: Any) -> str | tuple[str, ...]:
     if isinstance(value, str):
         return value
+    if getattr(value, "shape", ()) and not all(isinstance(item, str) for item in value):
+        raise DuckregError(
+            f"{option} may hold values only beside an array. Give its column's name, or convert "
+            "the frame with .to_numpy()."
+        )
     if not (listed := names(option, value)):
         refuse(option, "a column, a list of columns or a formula", value)
     return listed

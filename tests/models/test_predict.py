@@ -158,9 +158,11 @@ def test_expressions_with_thousands_of_terms():
 def test_refusals(front):
     frame = messy(0)
     model = frame.regreg.ridge("y", 1)
+    dated = frame.with_columns(a=pl.int_range(pl.len()).cast(pl.Date)).regreg.ridge("y", 1)
     for rows, stored, message in [
         (frame, frame.regreg.lasso_path("y", n_penalties=3), "more than once .* path"),
-        (frame, frame, "lacks the columns 'term'"),
+        (model, frame, "lacks the columns 'term'.* Give the rows first"),
+        (frame.cast({"a": pl.String}), dated, "fitted on a date"),
         (frame, model.clear(), "model has no rows"),
         (frame.drop("a"), model, "no column 'a'"),
         (frame.cast({"a": pl.String}), model, "must be a number, but 'a'"),

@@ -23,3 +23,10 @@ def test_many_columns_of_several_types(rows):
     assert_frame_equal(
         duckreg.predict(frame, model).drop("c"), duckreg.predict(same, model).drop("c")
     )
+
+
+def test_a_series_is_no_target_for_a_frame():
+    frame = pd.DataFrame({"x": [1.0, 2, 4], "y": [1.0, 3, 4]})
+    with pytest.raises(duckreg.DuckregError, match="only beside an array"):
+        duckreg.ols(frame[["x"]], frame.y)
+    assert duckreg.ols(frame, frame.columns[1:])["target"][0] == "y"
