@@ -20,6 +20,11 @@ _EPSILON = 2.0**-52
 # In units of epsilon: the error of our sums, and that of a few operations on the source's floats.
 _SUM_NOISE, _SOURCE_NOISE = 64, 4
 
+# A factor takes no more than this share of a column's spread for the source's rounding. Without a
+# limit, one that is constant but for its last digit could stand for any other. A penalty holds back
+# what is only rounding, so it has the second.
+_MOST_DOUBT, _MOST_LITERAL_DOUBT = 1e-3, 1e-10
+
 
 class Origin(NamedTuple):
     """How to take sums from their shift to a design's origin; all [B, P + 1], in stored units."""
@@ -128,7 +133,11 @@ class TermSums:
             exact = sums.project(
                 chosen[which], pick, (moves[which], fills[which], scale), exact=True
             )
-            return _factor_exactly(exact, ridge, self._noise(which, intercept, literal) * scale)
+            of_sums, of_source = self._noise(which, intercept, literal)
+            if intercept:
+                doubt = _MOST_LITERAL_DOUBT if literal else _MOST_DOUBT
+                of_source = np.minimum(of_source, doubt * np.sqrt(self._spread[which]))
+            return _factor_exactly(exact, ridge, (of_sums + of_source) * scale)
 
         return Gram(sums.gram(chosen, pick, origin, self._runtime), exact_factor)
 
@@ -153,15 +162,18 @@ class TermSums:
 
     def rounding(self, intercept: bool) -> np.ndarray:
         """[B, P + 1]: the length of the rounding error in each column, in the source's units."""
-        return self._noise(np.arange(len(self._chosen)), intercept) * self._units
+        return np.add(*self._noise(np.arange(len(self._chosen)), intercept)) * self._units
 
-    def _noise(self, which: np.ndarray, intercept: bool, literal: bool = False) -> np.ndarray:
-        """The length of the rounding error in each column; if `literal`, as if it held doubles."""
+    def _noise(
+        self, which: np.ndarray, intercept: bool, literal: bool = False
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The rounding of our sums, and the source's; if `literal`, as if it held doubles."""
         summed = np.sqrt(self._squares[which])
         whole = summed + np.abs(self._shift[which]) * np.sqrt(self._weight[which, None])
         rounding = self._terms.rounding(self._type_rounding)
         rounded = whole * (np.minimum(rounding, 1.0) if literal else rounding)
-        return _EPSILON * (_SUM_NOISE * (summed if intercept else whole) + _SOURCE_NOISE * rounded)
+        of_sums = _EPSILON * _SUM_NOISE * (summed if intercept else whole)
+        return of_sums, _EPSILON * _SOURCE_NOISE * rounded
 
 
 def _factor_exactly(matrices: np.ndarray, ridge: np.ndarray, noise: np.ndarray) -> np.ndarray:

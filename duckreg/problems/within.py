@@ -34,7 +34,9 @@ class WithinSums(TermSums):
 
     whole: TermSums
 
-    def _noise(self, which: np.ndarray, intercept: bool, literal: bool = False) -> np.ndarray:
+    def _noise(
+        self, which: np.ndarray, intercept: bool, literal: bool = False
+    ) -> tuple[np.ndarray, np.ndarray]:
         return self.whole._noise(which, intercept, literal)
 
 

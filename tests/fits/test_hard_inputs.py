@@ -424,3 +424,40 @@ def test_moments_lose_most_rows_only_if_asked(tmp_path):
         duckreg.ols(saved, "y")
     chosen = duckreg.moments(frame, "y", features="rare", missing="drop")
     assert_same(duckreg.ols(saved, "y", missing="drop"), duckreg.ols(chosen, "y"))
+
+
+def _smooth_curves(rows=90, features=24):
+    """As collinear as spectra are, with a target that needs their faintest directions."""
+    random = np.random.default_rng(0)
+    hidden = random.normal(size=(rows, features))
+    mixing = np.linalg.qr(random.normal(size=(features, features)))[0]
+    x = hidden * np.logspace(0, -6, features) @ mixing
+    return np.round(x * 2**23) / 2**23, hidden.sum(1) + random.normal(size=rows) / 10
+
+
+def _check_fit(fit, x, y, expected_r2, slack):
+    w = fit["estimate"].to_numpy()[1:]
+    residual = y - y.mean() - (x - x[0] - (x - x[0]).mean(0)) @ w
+    assert set(fit["status"]) == {"ok"}
+    assert fit["r2"][0] == pytest.approx(1 - residual.var() / y.var(), abs=1e-8)
+    assert fit["r2"][0] == pytest.approx(expected_r2, abs=slack)
+
+
+@pytest.mark.parametrize("name", ["ols", "ridge", "lasso", "elastic_net"])
+def test_a_column_that_is_constant_but_for_rounding_hides_no_other(name):
+    x, y = _smooth_curves()
+    more = {"ols": {}, "elastic_net": {"penalty": 1e-11, "l1_ratio": 0.99}}
+
+    def fit(x):
+        return getattr(duckreg, name)(x, y, **more.get(name, {"penalty": 1e-11}))
+
+    with_it = np.c_[np.where(np.arange(len(y)) % 2, 0.1 + 0.2, 0.3), x]
+    _check_fit(fit(with_it), with_it, y, fit(x)["r2"][0], 1e-4 if name == "ols" else 1e-8)
+
+
+@pytest.mark.parametrize("name", ["ridge", "lasso"])
+def test_an_exact_offset_changes_no_penalised_fit(name):
+    x, y = _smooth_curves()
+    moved, fit = x + 2**29, lambda x: getattr(duckreg, name)(x, y, 1e-11)
+    assert (moved - 2**29 == x).all()
+    _check_fit(fit(moved), moved, y, fit(x)["r2"][0], 1e-8)
