@@ -27,8 +27,6 @@ _PAST_SPECTRUM = 1e3
 # Any larger penalty gives the same zeros, and could overflow.
 _HUGE = 1e290
 
-_SUMMED = {True: np.ones((1, 1)), False: np.full((1, 1), 0.5)}  # by whether it is ridge
-
 
 def _factors(design: Design, stated: StatedPenalty) -> np.ndarray:
     """[P]"""
@@ -72,7 +70,8 @@ class Estimator:
         loss, self._device = design.loss, design.loss.device
         weight = (design.weight + (design.weight == 0))[:, None]
         # The solvers' strength for a penalty of 1; they always halve the sum of squares.
-        self._multiplier = weight if stated.mean_loss else _SUMMED[self._squared]
+        summed = 1.0 if self._squared else 0.5
+        self._multiplier = weight if stated.mean_loss else np.full(weight.shape, summed)
         self._deviation = None
         if stated.standardize:
             spread = design.spread[:, :-1]

@@ -218,7 +218,7 @@ def test_a_wide_array_is_solved_from_its_rows(monkeypatch, order):
         (X, np.array([1, "b"] * 45, object), {}, "target has no single type"),
         (np.where(X > 2, np.inf, X), Y, {}, "holds infinity"),
         (X.tolist(), Y, {}, "but got list.*NumPy array"),
-        (frame_of(X, Y), Y, {}, "target must be a column name"),
+        (frame_of(X, Y), Y, {}, "only beside an array"),
     ],
 )
 def test_refusals(x, y, options, message):
