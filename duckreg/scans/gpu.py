@@ -3,6 +3,9 @@
 The device holds only those rows, so the data may be larger than its memory.
 """
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -66,7 +69,7 @@ class GpuKernel:
         size, order, starts = self._sums.size, IN_ORDER, np.array([0, chunk.size])
         if cells is not None:
             order, starts = sort_by_cell(cells, (0, chunk.size), (0, size))
-        rows, left = chunk.rows(order), np.diff(starts) > 0
+        rows, left = partial(chunk.rows, order), np.diff(starts) > 0
         try:
             self._stages = self._stages or [_Stage(self._runtime.device) for _ in range(2)]
             for cell in np.flatnonzero(left).tolist():
@@ -79,13 +82,15 @@ class GpuKernel:
         cells = chunk.group_ids() if cells is None else cells
         return np.where(left[cells], cells, np.int32(-1))
 
-    def _add_run(self, rows: Rows, start: int, stop: int, cell: int, faults: np.ndarray) -> bool:
+    def _add_run(
+        self, rows: Callable[[], Rows], start: int, stop: int, cell: int, faults: np.ndarray
+    ) -> bool:
         """Nothing is counted until the device has done all its work, so it may fail at any time."""
         sums, width = self._sums, self._sums.layout.width
         high, low, shifts, counts, _ = sums.cells
         if counts[cell, accumulate.ROUTE] != accumulate.PLAIN:
             return False
-        block.choose_shift(rows, start, stop, shifts[cell])
+        block.choose_shift(rows(), start, stop, shifts[cell])
         step, found = max(_BUFFER_VALUES // width, block.ROWS), np.zeros_like(faults)
         gram = torch.zeros((width, width), dtype=torch.float64, device=self._runtime.device)
         kept, logs = 0, 0.0
@@ -112,11 +117,12 @@ class GpuKernel:
         return True
 
     def _fill(
-        self, host: np.ndarray, rows: Rows, first: int, shift: np.ndarray
+        self, host: np.ndarray, rows: Callable[[], Rows], first: int, shift: np.ndarray
     ) -> list[tuple[int, bool, np.ndarray]]:
         def fill(part: tuple[int, int]) -> tuple[int, bool, np.ndarray]:
             tally = np.zeros((block.FAULTS, len(host)), np.int64)
             start, stop = first + part[0], first + part[1]
-            return *block.copy_rows(rows, start, stop, shift, True, tally, host, part[0]), tally
+            own = rows()  # with this thread's scratch space
+            return *block.copy_rows(own, start, stop, shift, True, tally, host, part[0]), tally
 
         return self._runtime.map(fill, self._runtime.split(host.shape[1], block.ROWS))

@@ -1,6 +1,7 @@
 """Every function gives on a GPU what it gives on the CPU, and moves no more than it must."""
 
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -10,6 +11,7 @@ from helpers import CALLS, assert_same, frame_of, messy, problem
 
 import duckreg
 from duckreg.request.functions import FUNCTIONS
+from duckreg.runtime import Runtime
 from duckreg.scans import gpu as kernel
 
 
@@ -101,6 +103,15 @@ def test_a_gpu_gives_what_the_cpu_gives(gpu, name, frame, values, options):
     fit = getattr(duckreg, name)
     found, expected = (fit(frame, *values, device=own, **options) for own in (gpu, "cpu"))
     assert_same(found, expected, 1e-7)
+
+
+def test_threads_pack_rows_side_by_side(gpu, monkeypatch):
+    """Long enough that they overlap, whatever the machine's cores."""
+    start = Runtime.start
+    monkeypatch.setattr(Runtime, "start", lambda *given: replace(start(*given), threads=4))
+    frame = numbers(400_000).drop("g", "up")
+    found, expected = (duckreg.ols(frame, "y", weights="w", device=own) for own in (gpu, "cpu"))
+    assert_same(found, expected, 1e-9)
 
 
 def test_what_takes_no_device_works_beside_one(gpu):
