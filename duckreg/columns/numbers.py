@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -62,11 +63,11 @@ def _stored(
     found: ArrowColumns, names: Sequence[str | None], columns: Mapping[str, Column]
 ) -> _Stored:
     """`columns` says what they mean, which holds for every schema."""
-    places = found.places
-    positions = np.array([0 if name is None else places[name] for name in names])
+    places = found.places | {None: 0}
+    positions = np.fromiter(map(places.__getitem__, names), np.int64, len(names))
     codes, divisors, odd = found.codes[positions], np.ones(len(names)), {}
     doubtful = {None, *found.others, *other_than_numbers(columns)}
-    for j, name in ((j, name) for j, name in enumerate(names) if name in doubtful):
+    for j, name in itertools.compress(enumerate(names), map(doubtful.__contains__, names)):
         way: Storage | None = Storage(arrow.ABSENT)
         if name is not None:
             column, kind = columns[name], found.schema.field(places[name]).type

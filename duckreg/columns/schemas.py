@@ -2,7 +2,7 @@
 
 import ctypes
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 import pyarrow as pa
@@ -71,10 +71,6 @@ def arrow_columns(schema: pa.Schema) -> ArrowColumns:
     if len(columns) <= FEW_COLUMNS:
         _recent.appendleft(columns)
     return columns
-
-
-def by_name(columns: Iterable[Column]) -> dict[str, Column]:
-    return {column.name: column for column in columns}
 
 
 def other_than_numbers(columns: Mapping[str, Column]) -> set[str]:

@@ -12,7 +12,7 @@ _PROBES = 32
 
 
 @routine
-def _mix(word: int) -> int:
+def mix(word: int) -> int:
     word = (word ^ ((word >> 32) & 0xFFFFFFFF)) * _ODD
     return word ^ ((word >> 32) & 0xFFFFFFFF)
 
@@ -21,7 +21,7 @@ def _mix(word: int) -> int:
 def _place(table: np.ndarray, word: int) -> int:
     """Where `word` is, or would go, in a table of (word, id + 1) rows."""
     entries, mask = pointer(table), len(table) - 1
-    place = _mix(word) & mask
+    place = mix(word) & mask
     while entries[2 * place] != word and entries[2 * place + 1] != 0:
         place = (place + 1) & mask
     return place
@@ -94,7 +94,7 @@ def hash_rows(
         count, hashes = min(ROWS, stop - first), at(pointer(out), first)
         _, sparse = pack(block, first, count, pointer(no_shift), block.unused_faults)
         for i in range(count):
-            hashes[i] = _mix(seed + 1)
+            hashes[i] = mix(seed + 1)
         for j in range(block.width):
             column = at(block.values, j * STRIDE)
             if divisors[j] != 1:
@@ -102,13 +102,13 @@ def hash_rows(
                     column[i] /= divisors[j]
             for i in range(count):
                 bits = typed(column, np.int64)[i]
-                hashes[i] = _mix(hashes[i] + (0 if bits << 1 == 0 else bits))  # -0.0 is 0.0
+                hashes[i] = mix(hashes[i] + (0 if bits << 1 == 0 else bits))  # -0.0 is 0.0
         for i in range(count):
             for k in range(block.slot_counts[i] if sparse else 0):
-                hashes[i] = _mix(hashes[i] + slot_hashes[slots_of(block, i)[k]])
+                hashes[i] = mix(hashes[i] + slot_hashes[slots_of(block, i)[k]])
                 if block.first_scaled <= k < block.categories:
                     hashes[i] += typed(slot_values_of(block, i), np.int64)[k] << 1
-            hashes[i] = _mix(hashes[i]) & (2**62 - 1) if block.values[i] > 0 else -1
+            hashes[i] = mix(hashes[i]) & (2**62 - 1) if block.values[i] > 0 else -1
     no_shift[0] = 0.0  # keeps the array alive until here
 
 
@@ -132,7 +132,7 @@ def deal_copies(
     for i in range(len(hashes)):
         copies = 0
         if hashes[i] >= 0:
-            tag = (_mix(hashes[i] + groups[i] * _ODD) >> _COPY_BITS) | (1 << 52)
+            tag = (mix(hashes[i] + groups[i] * _ODD) >> _COPY_BITS) | (1 << 52)
             place = _copy_place(table, tag)
             added += table[place] == 0
             if table[place] >> _COPY_BITS == tag:

@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from duckreg.kernels.hashing import _mix
+from duckreg.kernels.hashing import mix
 from duckreg.kernels.jit import Pointer, routine
 from duckreg.kernels.simd import typed
+from duckreg.kernels.text import hash_long, same_long
 from duckreg.kernels.vectors import copy_bytes, data_of, field_of, matrix, record, validity_of
 
 # `columns` has each one's position in the struct and its bytes per value, or TEXT. `places` gets
@@ -29,22 +30,6 @@ RAISED = 2
 KNOWN, UNKNOWN, FULL = range(3)
 
 _INLINE_BYTES, _LENGTH = 12, 0xFFFFFFFF
-
-
-@routine
-def _hash_text(address: int, size: int) -> int:
-    word = typed(address + size - 8, np.int64)[0]
-    for k in range(0, size - 8, 8):
-        word = _mix(word) + typed(address + k, np.int64)[0]
-    return word
-
-
-@routine
-def _same_text(a: int, b: int, size: int) -> bool:
-    same = typed(a + size - 8, np.int64)[0] == typed(b + size - 8, np.int64)[0]
-    for k in range(0, size - 8, 8):
-        same &= typed(a + k, np.int64)[0] == typed(b + k, np.int64)[0]
-    return same
 
 
 @routine
@@ -71,7 +56,7 @@ def _add_column(memo: Any, vector: int, size: int, count: int, places: Pointer) 
         first, second = _value(data, size, i) if valid else (0, 0)
         length = first & _LENGTH
         long = size == TEXT and length > _INLINE_BYTES
-        place = _mix(_mix(first + tag * 2**40) + (_hash_text(second, length) if long else second))
+        place = mix(mix(first + tag * 2**40) + (hash_long(second, length) if long else second))
         while True:
             place &= mask
             entry = WORDS * place
@@ -87,7 +72,7 @@ def _add_column(memo: Any, vector: int, size: int, count: int, places: Pointer) 
                 break
             if table[entry + _TAG] == tag and table[entry + _FIRST] == first:
                 kept = table[entry + _SECOND]
-                if _same_text(kept, second, length) if long else kept == second:
+                if same_long(kept, second, length) if long else kept == second:
                     break
             place += 1
         places[i] = place

@@ -32,7 +32,8 @@ def _mix(word: int, more: int) -> int:
 
 
 @routine
-def _hash_long(address: int, size: int) -> int:
+def hash_long(address: int, size: int) -> int:
+    """Of all but the first four bytes, which a view holds itself."""
     word = load_word(address + size - 8) * _ODD
     for k in range(4, max(size, _USUAL) - 8, 8):
         word = _mix(word, load_word(address + min(k, size - 8)))
@@ -40,7 +41,7 @@ def _hash_long(address: int, size: int) -> int:
 
 
 @routine
-def _same_long(address: int, other: int, size: int) -> bool:
+def same_long(address: int, other: int, size: int) -> bool:
     unlike = load_word(address + size - 8) ^ load_word(other + size - 8)
     for k in range(4, max(size, _USUAL) - 8, 8):
         unlike |= load_word(address + min(k, size - 8)) ^ load_word(other + min(k, size - 8))
@@ -54,7 +55,7 @@ def _place(places: Pointer, mask: int, entries: Pointer, head: int, tail: int, a
     while places[place] != 0:
         entry = at(entries, _WORDS * places[place])
         alike = (entry[_HEAD] == head) & (entry[_TAIL] == tail)
-        if alike and (address == 0 or _same_long(address, entry[_ADDRESS], head & _LOW_BITS)):
+        if alike and (address == 0 or same_long(address, entry[_ADDRESS], head & _LOW_BITS)):
             break
         place = (place + 1) & mask
     return place
@@ -90,7 +91,7 @@ def number_views(
         if head & _LOW_BITS > _INLINE:
             address = pointer(buffers)[tail & _LOW_BITS] + (tail >> 32)
             prefetch(typed(address, np.uint8), _AHEAD)
-            tail = _hash_long(address, head & _LOW_BITS)
+            tail = hash_long(address, head & _LOW_BITS)
         place = _place(places, mask, entries, head, tail, address)
         if places[place] == 0:
             if size == len(known):
