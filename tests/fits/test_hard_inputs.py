@@ -461,3 +461,12 @@ def test_an_exact_offset_changes_no_penalised_fit(name):
     moved, fit = x + 2**29, lambda x: getattr(duckreg, name)(x, y, 1e-11)
     assert (moved - 2**29 == x).all()
     _check_fit(fit(moved), moved, y, fit(x)["r2"][0], 1e-8)
+
+
+@pytest.mark.parametrize("name", ["ridge", "lasso"])
+def test_an_exact_offset_changes_no_fit_with_free_terms(name):
+    x, y = _smooth_curves()
+    free = {"penalty_factors": dict.fromkeys(("x0", "x1", "x2", "x3"), 0)}
+    moved = x + np.r_[np.zeros(4), np.full(20, 2**29)]
+    fit, plain = (getattr(duckreg, name)(own, y, 1e-11, **free) for own in (moved, x))
+    _check_fit(fit, moved, y, plain["r2"][0], 1e-8)

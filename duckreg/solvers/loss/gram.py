@@ -201,7 +201,7 @@ class Gram(Loss):
         problems = torch.arange(len(index), device=free.device)
         alone = self.factor(problems, ~others[:, :-1], self.zeros())
         unaliased = (others | (diagonal(alone) > 0))[:, :-1]
-        reduced, fit = self.rows(problems).rescaled(unaliased).eliminate(free)
+        reduced, fit = self.literal().rows(problems).rescaled(unaliased).eliminate(free)
         return Gram.of(reduced), fit - null_projector(*column_spectrum(alone[:, free])) @ fit
 
     def spectrum(self, index: Tensor, mix: Callable[[Tensor], Tensor]) -> Spectrum | None:
