@@ -73,7 +73,7 @@ def test_dask_looks_at_the_rows_on_its_workers(frame, expected, monkeypatch):
         "n_workers": 1,
         "threads_per_worker": 2,
         "host": "127.0.0.1",
-        "dashboard_address": None,
+        "dashboard_address": "127.0.0.1:0",  # None takes a fixed port, which another test may hold
     }
     with LocalCluster(processes=True, silence_logs=50, **settings) as cluster, Client(cluster):
         spread = dd.from_pandas(frame.to_pandas(), npartitions=3)

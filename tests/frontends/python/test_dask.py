@@ -21,7 +21,7 @@ def client():
         "n_workers": 2,
         "threads_per_worker": 1,
         "host": "127.0.0.1",
-        "dashboard_address": None,
+        "dashboard_address": "127.0.0.1:0",  # None takes a fixed port, which another test may hold
     }
     with (
         LocalCluster(processes=True, silence_logs=50, **settings) as cluster,
