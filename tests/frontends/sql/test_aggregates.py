@@ -384,6 +384,7 @@ def test_first_use_leaks_interrupts_closing_and_exit(tmp_path):
                     pass
             held = con.execute("SELECT sum(memory_usage_bytes) FROM duckdb_memory()").fetchall()[0][0]
             gc.collect()
+            sys._clear_type_cache()  # it keeps up to a few thousand attribute names alive
             return held, pa.total_allocated_bytes(), sys.getallocatedblocks(), psutil.Process().memory_info().rss
         *_, before = (stop_early() for _ in range(2))
         *_, after = (stop_early() for _ in range(5))
