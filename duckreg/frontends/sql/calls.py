@@ -19,7 +19,7 @@ from duckreg.errors import DuckregError
 from duckreg.frontends.sql.feeding import Feeding
 from duckreg.frontends.sql.orders import Order, read_request
 from duckreg.frontends.sql.plans import WHOLE_TYPES, key_field
-from duckreg.frontends.sql.running import REPEATED
+from duckreg.frontends.sql.running import REPEATED, Abandoned
 from duckreg.frontends.sql.schema import read_schema
 from duckreg.frontends.sql.signatures import ESTIMATES, PLACE
 from duckreg.jobs.apply import ModelRows, WaldTestJob
@@ -43,16 +43,12 @@ _PATIENCE = 0.5
 _FEW_VALUES = 2**18
 
 
-class _Abandoned(Exception):
-    pass
-
-
 class _Watch(Progress):
     deadline, closed = float("inf"), False
 
     def advance(self, count: int = 0) -> None:
         if self.closed or time.monotonic() > self.deadline:
-            raise _Abandoned
+            raise Abandoned
 
 
 def _runtime(order: Order, request: Request) -> Runtime:
@@ -108,7 +104,7 @@ class Call(Feeding):
 
     def _gave_up(self) -> bool:
         solving = self._solving
-        return bool(solving and solving.done() and isinstance(solving.exception(), _Abandoned))
+        return bool(solving and solving.done() and isinstance(solving.exception(), Abandoned))
 
     def result(self) -> pl.DataFrame:
         if self._solving is None:  # another copy of the plan has taken it

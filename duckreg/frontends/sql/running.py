@@ -24,6 +24,10 @@ REPEATED = (
 )
 
 
+class Abandoned(Exception):
+    """Stops work whose call has ended, or that no query waits for."""
+
+
 @dataclass
 class Entry:
     """A call starts when it is first used, and anew if a recursive query comes round again."""
@@ -102,12 +106,13 @@ def using(number: int) -> "Iterator[Feeding]":
                 call = entry.call = entry.call or entry.start()
             yield call
     except BaseException as error:
-        first = entry.failure
+        # With no failure to explain it, another copy of the plan has ended the call.
+        first = entry.failure or (REPEATED if isinstance(error, Abandoned) else None)
         if first is None and isinstance(error, DuckregError):
             error.args = (with_advice(entry.source, error),)
         if call is not None and first is None:
             call.failure = error
-        end(number, str(error) or "Interrupted.")
+        end(number, first or str(error) or "Interrupted.")
         if first is not None and isinstance(error, Exception):
             raise DuckregError(first) from None
         raise

@@ -2,6 +2,7 @@
 
 import datetime
 import gc
+import io
 import uuid
 
 import duckdb
@@ -171,6 +172,13 @@ def test_plans_that_duckdb_copies_or_leaves_as_written(con, setting):
                 assert_allclose(con.sql(twice).fetchall(), [(expected, expected)])
             except duckdb.Error as error:
                 assert hint and value == "r2" and "MATERIALIZED CTE" in str(error)
+
+
+def test_rows_for_a_call_that_another_copy_has_ended():
+    number = running.add(io.StringIO)
+    with pytest.raises(duckreg.DuckregError, match="MATERIALIZED CTE"), running.using(number):
+        raise running.Abandoned
+    running.forget(number)
 
 
 def test_vectors_of_equal_rows_count_in_full(con):
